@@ -1,0 +1,1 @@
+//! The privileged parent of every container.

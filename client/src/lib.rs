@@ -1,0 +1,1 @@
+//! The SDK: submit and follow an app, or write a master.

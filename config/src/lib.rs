@@ -1,0 +1,7 @@
+//! Reading of what people write: config files, sizes and CPU counts.
+
+mod file;
+mod units;
+
+pub use file::{FileError, SyntaxError, load, parse, suggest};
+pub use units::{CpuCount, Size, UnitError};

@@ -1,0 +1,1 @@
+//! Who gets which resources: the scheduler trait and its policies.

@@ -1,0 +1,1 @@
+//! The built-in master for commands and arrays.
