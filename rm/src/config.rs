@@ -1,0 +1,156 @@
+//! The ResourceManager's config file.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clew_config::Size;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Holds staged files and, without etcd, the store.
+    pub dir: PathBuf,
+    /// The directory of this daemon's keys and certificates.
+    pub credentials: PathBuf,
+    pub listen: SocketAddr,
+    /// The host:port at which others reach this daemon, if that is not `listen`.
+    pub advertise: Option<String>,
+    /// The queue file. Without one, all apps share one queue.
+    pub queues: Option<PathBuf>,
+    /// Keeps the store in etcd, so that several ResourceManagers can stand in for each other.
+    pub etcd: Option<EtcdConfig>,
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EtcdConfig {
+    /// URLs, such as `https://etcd-1:2379`.
+    pub endpoints: Vec<String>,
+    /// Starts every key, so that clusters can share an etcd.
+    #[serde(default = "EtcdConfig::default_prefix")]
+    pub prefix: String,
+    /// How long a dead leader keeps its place. etcd counts whole seconds, and by default grants no
+    /// fewer than two.
+    #[serde(default = "EtcdConfig::default_lease", with = "humantime_serde")]
+    pub lease: Duration,
+    /// PEM files: etcd's CA, and the certificate and key to show it.
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// How often nodes and masters prove that they live.
+    #[serde(with = "humantime_serde")]
+    pub heartbeat: Duration,
+    /// A node that is silent for this long is lost.
+    #[serde(with = "humantime_serde")]
+    pub node: Duration,
+    /// From placing a master to its registration. Its files are fetched in this time.
+    #[serde(with = "humantime_serde")]
+    pub master_start: Duration,
+    /// A master that is silent for this long has failed.
+    #[serde(with = "humantime_serde")]
+    pub master: Duration,
+    /// How long a master that has finished may take to exit.
+    #[serde(with = "humantime_serde")]
+    pub master_exit: Duration,
+    /// A grant that is not used in this time is taken back.
+    #[serde(with = "humantime_serde")]
+    pub grant: Duration,
+    /// How long a node that keeps failing launches is avoided.
+    #[serde(with = "humantime_serde")]
+    pub avoid_node: Duration,
+    /// How long a staged file is kept once no app needs it.
+    #[serde(with = "humantime_serde")]
+    pub staged_file: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Further submissions are refused.
+    pub live_apps: usize,
+    /// The oldest are forgotten.
+    pub finished_apps: usize,
+    /// How many of an app's masters may fail, unless its submission says otherwise.
+    pub max_attempts: u32,
+    /// All staged files together. Those that no app needs make room; then uploads are refused.
+    pub staged_files: Size,
+}
+
+impl Config {
+    pub fn new(
+        dir: impl Into<PathBuf>,
+        credentials: impl Into<PathBuf>,
+        listen: SocketAddr,
+    ) -> Self {
+        Self {
+            dir: dir.into(),
+            credentials: credentials.into(),
+            listen,
+            advertise: None,
+            queues: None,
+            etcd: None,
+            timeouts: Timeouts::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl EtcdConfig {
+    pub fn new(endpoints: Vec<String>) -> Self {
+        Self {
+            endpoints,
+            prefix: Self::default_prefix(),
+            lease: Self::default_lease(),
+            ca: None,
+            cert: None,
+            key: None,
+            user: None,
+            password_file: None,
+        }
+    }
+
+    fn default_prefix() -> String {
+        "/clew".into()
+    }
+
+    fn default_lease() -> Duration {
+        Duration::from_secs(2)
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_secs(1),
+            node: Duration::from_secs(8),
+            master_start: Duration::from_mins(10),
+            master: Duration::from_secs(30),
+            master_exit: Duration::from_secs(5),
+            grant: Duration::from_secs(30),
+            avoid_node: Duration::from_mins(1),
+            staged_file: Duration::from_hours(24),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            live_apps: 50_000,
+            finished_apps: 10_000,
+            max_attempts: 3,
+            staged_files: Size::gib(64),
+        }
+    }
+}
