@@ -1,0 +1,62 @@
+//! What an admin can set.
+
+use std::{path::PathBuf, time::Duration};
+
+use clew_config::Size;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The node's directory. It has one launcher at a time, which the caller must see to.
+    pub dir: PathBuf,
+    pub settings: Settings,
+}
+
+/// The `[containers]` table of a node's config.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub enforcement: Enforcement,
+    /// The directory of a cgroup that was delegated to the launcher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<PathBuf>,
+    /// From SIGTERM to SIGKILL.
+    #[serde(with = "humantime_serde")]
+    pub kill_grace: Duration,
+    /// How much of each task's output is kept.
+    pub log_cap: Size,
+    /// Processes and threads of one task.
+    pub max_pids: u64,
+    /// How often a busy task is measured.
+    #[serde(with = "humantime_serde")]
+    pub sample_interval: Duration,
+    /// For the work directory of a task that names no limit of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_limit: Option<Size>,
+}
+
+/// The mode to ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    /// `Cgroup` where controllers can be had, else `Monitor`.
+    #[default]
+    Auto,
+    /// Refuse to start without cgroup v2 controllers.
+    Cgroup,
+    Monitor,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            enforcement: Enforcement::Auto,
+            cgroup: None,
+            kill_grace: Duration::from_secs(10),
+            log_cap: Size::mib(64),
+            max_pids: 4096,
+            sample_interval: Duration::from_secs(1),
+            disk_limit: None,
+        }
+    }
+}
