@@ -1,0 +1,181 @@
+//! The NodeManager's config file.
+
+use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, thread, time::Duration};
+
+use clew_config::{CpuCount, Size};
+use clew_proto::v1::Resources;
+use serde::{Deserialize, Serialize};
+
+/// A tenth of the machine's memory, but no more than this, is left to the system.
+const LARGEST_RESERVE: Size = Size::gib(4);
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The name in the node's certificate.
+    pub name: String,
+    /// Holds work directories, logs and the cache. Every job's user must be able to reach it.
+    pub dir: PathBuf,
+    /// A directory for [`clew_net::Credentials`].
+    pub credentials: PathBuf,
+    pub listen: SocketAddr,
+    /// The host:port that others dial. By default it is the address listened on, with the node's
+    /// name as the host if that is a wildcard.
+    pub advertise: Option<String>,
+    /// The host:port of each.
+    pub resourcemanagers: Vec<String>,
+    #[serde(default = "default_rack")]
+    pub rack: String,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// What containers may have in all; by default, that of [`machine_capacity`].
+    pub memory: Option<Size>,
+    pub cpus: Option<CpuCount>,
+    /// Countable things, such as `gpu = 2`.
+    #[serde(default)]
+    pub resources: BTreeMap<String, u32>,
+    /// Users with a uid under 1000, root among them, who may run containers all the same.
+    #[serde(default)]
+    pub system_users: Vec<String>,
+    /// Start the launcher if none answers. Off where it has a service unit of its own.
+    #[serde(default = "yes")]
+    pub start_launcher: bool,
+    #[serde(default)]
+    pub containers: clew_launcher::Settings,
+    #[serde(default)]
+    pub cache: CacheSettings,
+    #[serde(default)]
+    pub logs: LogSettings,
+    #[serde(default)]
+    pub health: HealthSettings,
+}
+
+/// Past `size` or `entries`, the least recently used files that no container needs are deleted.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CacheSettings {
+    pub size: Size,
+    pub entries: usize,
+    /// An archive that unpacks to more than either of these is refused.
+    pub archive_size: Size,
+    pub archive_entries: u64,
+}
+
+/// How long the logs of ended apps stay. Past `size` or `apps`, the oldest go first.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+    pub size: Size,
+    pub apps: usize,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HealthSettings {
+    /// Between samples of load and disk.
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    /// The node takes no new work while its disk has less free than the smaller of these two.
+    pub min_free_disk: Size,
+    pub min_free_disk_percent: u8,
+    /// A program that finds a problem by exiting non-zero or printing a line that starts `ERROR`.
+    pub script: Option<PathBuf>,
+    #[serde(with = "humantime_serde")]
+    pub script_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub script_timeout: Duration,
+}
+
+impl Config {
+    /// With every other key at its default.
+    pub fn new(
+        name: impl Into<String>,
+        dir: impl Into<PathBuf>,
+        credentials: impl Into<PathBuf>,
+        listen: SocketAddr,
+        resourcemanagers: Vec<String>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            dir: dir.into(),
+            credentials: credentials.into(),
+            listen,
+            advertise: None,
+            resourcemanagers,
+            rack: default_rack(),
+            labels: BTreeMap::new(),
+            memory: None,
+            cpus: None,
+            resources: BTreeMap::new(),
+            system_users: Vec::new(),
+            start_launcher: true,
+            containers: clew_launcher::Settings::default(),
+            cache: CacheSettings::default(),
+            logs: LogSettings::default(),
+            health: HealthSettings::default(),
+        }
+    }
+
+    /// The part that the launcher reads.
+    pub fn launcher(&self) -> clew_launcher::Config {
+        clew_launcher::Config { dir: self.dir.clone(), settings: self.containers.clone() }
+    }
+
+    /// What the node offers.
+    pub fn capacity(&self) -> io::Result<Resources> {
+        let machine = machine_capacity()?;
+        Ok(Resources {
+            memory_mib: self.memory.map_or(machine.memory_mib, Size::to_mib),
+            cpu_millis: self.cpus.map_or(machine.cpu_millis, |cpus| cpus.0),
+            named: self.resources.clone(),
+        })
+    }
+}
+
+/// Every CPU that this process may use, and the machine's memory less a reserve.
+pub fn machine_capacity() -> io::Result<Resources> {
+    let memory = nix::sys::sysinfo::sysinfo()?.ram_total();
+    let reserve = LARGEST_RESERVE.0.min(memory / 10);
+    let cpus = thread::available_parallelism()?.get() as u64;
+    Ok(Resources::new((memory - reserve) >> 20, cpus * 1000))
+}
+
+impl Default for CacheSettings {
+    fn default() -> Self {
+        Self {
+            size: Size::gib(10),
+            entries: 10_000,
+            archive_size: Size::gib(32),
+            archive_entries: 1_000_000,
+        }
+    }
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self { keep: Duration::from_secs(7 * 24 * 60 * 60), size: Size::gib(10), apps: 10_000 }
+    }
+}
+
+impl Default for HealthSettings {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(3),
+            min_free_disk: Size::gib(1),
+            min_free_disk_percent: 5,
+            script: None,
+            script_interval: Duration::from_secs(60),
+            script_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+fn default_rack() -> String {
+    "default".to_owned()
+}
+
+fn yes() -> bool {
+    true
+}
