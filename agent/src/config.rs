@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, thread, time::Duration};
 
 use clew_config::{CpuCount, Size};
-use clew_proto::v1::Resources;
+use clew_proto::{
+    limits::{Invalid, require},
+    v1::Resources,
+};
 use serde::{Deserialize, Serialize};
 
 /// A tenth of the machine's memory, but no more than this, is left to the system.
@@ -121,6 +124,18 @@ impl Config {
     /// The part that the launcher reads.
     pub fn launcher(&self) -> clew_launcher::Config {
         clew_launcher::Config { dir: self.dir.clone(), settings: self.containers.clone() }
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        clew_net::check_node_name(&self.name)?;
+        require(!self.resourcemanagers.is_empty(), || "`resourcemanagers` is empty".into())?;
+        let HealthSettings { interval, script_interval, script_timeout, .. } = self.health;
+        require(![interval, script_interval, script_timeout].contains(&Duration::ZERO), || {
+            "an interval or a timeout in [health] is 0".into()
+        })?;
+        require(self.health.min_free_disk_percent <= 100, || {
+            "`min_free_disk_percent` is over 100".into()
+        })
     }
 
     /// What the node offers.

@@ -18,6 +18,8 @@ pub const FILES: usize = 1000;
 pub const FILE_BYTES: u64 = 16 << 30;
 /// Of one container.
 pub const UNFINISHED_TASKS: usize = 1024;
+/// One container's unfinished tasks, encoded.
+pub const QUEUED_TASK_BYTES: usize = 16 << 20;
 /// Of one container.
 pub const UNACKNOWLEDGED_OUTCOMES: usize = 65_536;
 pub const STDERR_TAIL_BYTES: usize = 2 << 10;

@@ -1,0 +1,115 @@
+//! Which ids a grant's user runs with on this node.
+
+use std::{
+    collections::BTreeMap,
+    ffi::CString,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use clew_proto::{
+    limits::is_file_name,
+    v1::{Account, Exit},
+};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+use tokio::sync::OnceCell;
+
+use crate::blocking;
+
+/// Lower uids belong to the system.
+const FIRST_USER: u32 = 1000;
+/// A lookup may cross the network, so its answer serves for this long.
+const LIFETIME: Duration = Duration::from_secs(30);
+
+pub(crate) struct Accounts {
+    system_users: Vec<String>,
+    recent: BTreeMap<String, Arc<Lookup>>,
+}
+
+/// Made once, for all the containers that wait for it.
+pub(crate) struct Lookup {
+    user: String,
+    listed: bool,
+    begun: Instant,
+    answer: OnceCell<Result<Account, String>>,
+}
+
+impl Accounts {
+    pub fn new(system_users: Vec<String>) -> Self {
+        Self { system_users, recent: BTreeMap::new() }
+    }
+
+    pub fn look_up(&mut self, user: &str) -> Arc<Lookup> {
+        // A failure is not kept: the admin may just have made the account.
+        self.recent.retain(|_, lookup| {
+            lookup.begun.elapsed() < LIFETIME && !matches!(lookup.answer.get(), Some(Err(_)))
+        });
+        let lookup = self.recent.entry(user.to_owned()).or_insert_with(|| {
+            let listed = self.system_users.iter().any(|name| name == user);
+            let (user, begun) = (user.to_owned(), Instant::now());
+            Arc::new(Lookup { user, listed, begun, answer: OnceCell::new() })
+        });
+        Arc::clone(lookup)
+    }
+}
+
+impl Lookup {
+    /// A failure is the node's, as another node may know the user.
+    pub async fn account(&self) -> Result<Account, Exit> {
+        let answer = self.answer.get_or_init(|| {
+            let (user, listed) = (self.user.clone(), self.listed);
+            blocking(move || admit(&user, listed))
+        });
+        answer.await.clone().map_err(|why| Exit::launch_failed(Exit::NODE_AT_FAULT, why))
+    }
+}
+
+fn admit(user: &str, listed: bool) -> Result<Account, String> {
+    let account = find(user).map_err(|error| format!("cannot look up user {user:?}: {error}"))?;
+    match account {
+        None => Err(format!("user {user:?} has no account on this node")),
+        Some(Account { uid, .. }) if uid < FIRST_USER && !listed => Err(format!(
+            "{user:?} is a system user (uid {uid}); submit as another, or list it in the node's \
+             `system_users`"
+        )),
+        Some(account) => Ok(account),
+    }
+}
+
+fn find(name: &str) -> nix::Result<Option<Account>> {
+    // The name will be that of a directory.
+    let Some(c_name) = CString::new(name).ok().filter(|_| is_file_name(name)) else {
+        return Ok(None);
+    };
+    let (uid, gid, groups) = match User::from_name(name)? {
+        Some(user) => (user.uid, user.gid, getgrouplist(&c_name, user.gid)?),
+        // Inside an image, the user who runs a private cluster often has a number but no name.
+        None if name == Uid::effective().to_string() => {
+            (Uid::effective(), Gid::effective(), nix::unistd::getgroups()?)
+        }
+        None => return Ok(None),
+    };
+    let groups = groups.into_iter().map(Gid::as_raw).collect();
+    Ok(Some(Account { uid: uid.as_raw(), gid: gid.as_raw(), groups }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn x1_root_runs_nothing_unless_it_is_listed() {
+        assert!(admit("root", false).unwrap_err().contains("system user (uid 0)"));
+        assert_eq!(admit("root", true).unwrap().uid, 0);
+        assert_eq!(admit("nobody", false).unwrap().uid, 65534);
+    }
+
+    #[test]
+    fn a_number_names_no_account_but_our_own() {
+        let own = Uid::effective().as_raw();
+        assert_eq!(admit(&own.to_string(), true).unwrap().uid, own);
+        for name in [&(own + 1).to_string(), "stranger", "", "../root", "root\0"] {
+            assert!(admit(name, true).unwrap_err().contains("has no account"), "{name:?}");
+        }
+    }
+}

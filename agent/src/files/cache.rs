@@ -1,0 +1,221 @@
+//! Which files the node has, which it is fetching, and which may go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    io,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use clew_proto::{
+    ContainerId,
+    v1::{Exit, File, Link},
+};
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::{Fault, Source, store::Store};
+use crate::{CacheSettings, blocking};
+
+/// How many of one container's files are fetched at a time.
+const WINDOW: usize = 8;
+
+type Download = watch::Receiver<Option<Result<(), Fault>>>;
+
+/// Entries go by their paths. Those in use stay even if the cache is then over its bounds.
+pub(crate) struct Cache {
+    store: Store,
+    source: Source,
+    settings: CacheSettings,
+    state: Mutex<State>,
+    /// Held to move entries in or out, so that an eviction cannot take a newer copy with it.
+    moving: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    ready: BTreeMap<PathBuf, Entry>,
+    bytes: u64,
+    downloads: BTreeMap<PathBuf, Download>,
+    pins: BTreeMap<ContainerId, Vec<PathBuf>>,
+    /// Counts uses, to order them.
+    clock: u64,
+    /// The uid that each user's directory was last opened to.
+    admitted: BTreeMap<String, u32>,
+}
+
+struct Entry {
+    bytes: u64,
+    used: u64,
+}
+
+impl Cache {
+    pub fn open(node_dir: &Path, settings: CacheSettings, source: Source) -> io::Result<Arc<Self>> {
+        let (store, mut state) = (Store::open(node_dir)?, State::default());
+        store.list()?.into_iter().for_each(|(path, bytes)| state.add(path, bytes));
+        let leftovers = store.leftovers()?;
+        if !leftovers.is_empty() {
+            tokio::task::spawn_blocking(|| drop(leftovers));
+        }
+        let (state, moving) = (Mutex::new(state), tokio::sync::Mutex::default());
+        Ok(Arc::new(Self { store, source, settings, state, moving }))
+    }
+
+    pub fn pin_files(&self, container: ContainerId, user: &str, files: &[File]) {
+        self.pin(container, files.iter().map(|file| self.store.entry(user, file)).collect());
+    }
+
+    /// For a container that an earlier NodeManager launched.
+    pub fn pin_links(&self, container: ContainerId, links: &[Link]) {
+        let entry = |link: &Link| self.store.entry_of(Path::new(OsStr::from_bytes(&link.target)));
+        self.pin(container, links.iter().filter_map(entry).collect());
+    }
+
+    fn pin(&self, container: ContainerId, entries: Vec<PathBuf>) {
+        if !entries.is_empty() {
+            self.state().pins.insert(container, entries);
+        }
+    }
+
+    pub fn release(self: &Arc<Self>, container: ContainerId) {
+        let mut state = self.state();
+        let Some(entries) = state.pins.remove(&container) else { return };
+        entries.iter().for_each(|entry| state.touch(entry));
+        if state.is_over(&self.settings) {
+            tokio::spawn(Arc::clone(self).evict());
+        }
+    }
+
+    /// Makes pinned files ready. Downloads go on for others if this future is dropped.
+    pub async fn fetch(
+        self: &Arc<Self>,
+        user: &str,
+        uid: u32,
+        files: &[File],
+    ) -> Result<Vec<Link>, Exit> {
+        let Some(first) = files.first() else { return Ok(Vec::new()) };
+        self.admit(user, uid).await.map_err(|error| Fault::from(error).exit(&first.name))?;
+        for window in files.chunks(WINDOW) {
+            let downloads: Vec<_> = window.iter().map(|file| self.want(user, file)).collect();
+            for (file, download) in window.iter().zip(downloads) {
+                outcome(download).await.map_err(|fault| fault.exit(&file.name))?;
+            }
+        }
+        let target = |file| self.store.target(user, file).into_os_string().into_vec();
+        Ok(files
+            .iter()
+            .map(|file| Link { name: file.name.clone(), target: target(file) })
+            .collect())
+    }
+
+    async fn admit(&self, user: &str, uid: u32) -> io::Result<()> {
+        if self.state().admitted.get(user) != Some(&uid) {
+            let (store, name) = (self.store.clone(), user.to_owned());
+            blocking(move || store.admit(&name, uid)).await?;
+            self.state().admitted.insert(user.to_owned(), uid);
+        }
+        Ok(())
+    }
+
+    /// The download to wait for, if the file is not here.
+    fn want(self: &Arc<Self>, user: &str, file: &File) -> Option<Download> {
+        let (entry, mut state) = (self.store.entry(user, file), self.state());
+        if state.ready.contains_key(&entry) {
+            return None;
+        }
+        let download = state.downloads.entry(entry.clone()).or_insert_with(|| {
+            let (done, download) = watch::channel(None);
+            let (cache, user, file) = (Arc::clone(self), user.to_owned(), file.clone());
+            tokio::spawn(async move {
+                let result = cache.download(&entry, &user, file).await;
+                // A failure is not remembered: the next container tries again.
+                cache.state().downloads.remove(&entry);
+                done.send_replace(Some(result));
+                cache.evict().await;
+            });
+            download
+        });
+        Some(download.clone())
+    }
+
+    async fn download(&self, entry: &Path, user: &str, file: File) -> Result<(), Fault> {
+        let store = self.store.clone();
+        let scratch = blocking(move || store.scratch()).await?;
+        let fetched = self.source.download(user, &file, &scratch.download()).await;
+        let settings = self.settings.clone();
+        // The scratch directory is always dropped off the loop, as it may hold a large tree.
+        let (scratch, bytes) = blocking(move || {
+            let bytes = fetched.and_then(|()| scratch.finish(&file, &settings))?;
+            Ok::<_, Fault>((scratch, bytes))
+        })
+        .await?;
+        let (_moving, to) = (self.moving.lock().await, entry.to_owned());
+        blocking(move || scratch.publish(&to)).await?;
+        self.state().add(entry.to_owned(), bytes);
+        Ok(())
+    }
+
+    async fn evict(self: Arc<Self>) {
+        let moving = self.moving.lock().await;
+        let (victims, store) = (self.state().take_victims(&self.settings), self.store.clone());
+        if victims.is_empty() {
+            return;
+        }
+        let removed = blocking(move || store.remove(&victims)).await;
+        drop(moving);
+        match removed {
+            Ok(trash) => blocking(|| drop(trash)).await,
+            Err(error) => warn!("cannot trim the cache: {error}"),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+}
+
+async fn outcome(download: Option<Download>) -> Result<(), Fault> {
+    let Some(mut download) = download else { return Ok(()) };
+    let result = download.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+    result.unwrap_or_else(|| Err(Fault::Node("the NodeManager is stopping".into())))
+}
+
+impl State {
+    fn add(&mut self, path: PathBuf, bytes: u64) {
+        self.clock += 1;
+        self.bytes += bytes;
+        self.ready.insert(path, Entry { bytes, used: self.clock });
+    }
+
+    fn touch(&mut self, path: &Path) {
+        self.clock += 1;
+        if let Some(entry) = self.ready.get_mut(path) {
+            entry.used = self.clock;
+        }
+    }
+
+    fn is_over(&self, settings: &CacheSettings) -> bool {
+        self.bytes > settings.size.0 || self.ready.len() > settings.entries
+    }
+
+    /// Unlists the least recently used entries that are not pinned, until the rest fit.
+    fn take_victims(&mut self, settings: &CacheSettings) -> Vec<PathBuf> {
+        if !self.is_over(settings) {
+            return Vec::new();
+        }
+        let pinned: BTreeSet<_> = self.pins.values().flatten().collect();
+        let free = self.ready.iter().filter(|(path, _)| !pinned.contains(path));
+        let mut by_use: BTreeMap<_, _> =
+            free.map(|(path, entry)| (entry.used, path.clone())).collect();
+        let mut victims = Vec::new();
+        while self.is_over(settings)
+            && let Some((_, path)) = by_use.pop_first()
+        {
+            self.bytes -= self.ready.remove(&path).map_or(0, |entry| entry.bytes);
+            victims.push(path);
+        }
+        victims
+    }
+}

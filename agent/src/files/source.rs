@@ -1,0 +1,127 @@
+//! Downloading a staged file from whichever ResourceManager has it.
+
+use std::{
+    fs,
+    io::Write,
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use clew_net::{Dialer, Leader, Sha256Writer, describe};
+use clew_proto::v1::{File, FilePart, FileRef, files_client::FilesClient};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status, Streaming};
+
+use super::Fault;
+use crate::blocking;
+
+/// Long enough for a ResourceManager to be restarted.
+const PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A ResourceManager that sends nothing for this long is given up.
+const STALL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Source {
+    /// One for each address, as any of them may serve a file. They share no connection with the
+    /// heartbeats.
+    servers: Vec<Leader>,
+    /// The one that served the last file.
+    favourite: AtomicUsize,
+}
+
+/// Why one ResourceManager did not yield the file.
+enum Miss {
+    /// Asking it again cannot help.
+    Lacks(String),
+    Away(String),
+    Disk(std::io::Error),
+}
+
+impl From<Status> for Miss {
+    fn from(status: Status) -> Self {
+        match status.code() {
+            Code::NotFound => Self::Lacks("it is not staged".into()),
+            _ => Self::Away(describe(&status)),
+        }
+    }
+}
+
+impl Source {
+    pub fn new(dialer: &Dialer, addresses: &[String]) -> Self {
+        let server = |address: &String| Leader::new(dialer.clone(), vec![address.clone()]);
+        Self { servers: addresses.iter().map(server).collect(), favourite: AtomicUsize::new(0) }
+    }
+
+    /// Writes the file to `path`, and checks its size and SHA-256.
+    pub(super) async fn download(&self, user: &str, file: &File, path: &Path) -> Result<(), Fault> {
+        let mut hopes: Vec<_> = (0..self.servers.len()).collect();
+        hopes.rotate_left(self.favourite.load(Relaxed));
+        let (mut first_miss, mut pause, mut lack) = (None, FIRST_PAUSE, String::new());
+        loop {
+            let mut troubles = Vec::new();
+            for server in std::mem::take(&mut hopes) {
+                match transfer(&self.servers[server], user, file, path).await {
+                    Ok(()) => {
+                        self.favourite.store(server, Relaxed);
+                        return Ok(());
+                    }
+                    Err(Miss::Lacks(why)) => lack = why,
+                    Err(Miss::Away(why)) => {
+                        hopes.push(server);
+                        troubles.push(why);
+                    }
+                    Err(Miss::Disk(error)) => return Err(error.into()),
+                }
+            }
+            if hopes.is_empty() {
+                return Err(Fault::File(lack));
+            }
+            if first_miss.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                return Err(Fault::Node(format!("cannot download it: {}", troubles.join("; "))));
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+async fn transfer(server: &Leader, user: &str, file: &File, path: &Path) -> Result<(), Miss> {
+    let request = FileRef { user: user.to_owned(), sha256: file.sha256.clone() };
+    let call = server.call(Duration::ZERO, |link| {
+        let request = request.clone();
+        async move { FilesClient::new(link).get_file(request).await }
+    });
+    let parts = unless_stalled(call).await?.into_inner();
+    let (size, sha256) = receive(parts, path, file.size_bytes).await?;
+    if size != file.size_bytes {
+        Err(Miss::Lacks(format!("it does not have the stated size, {} bytes", file.size_bytes)))
+    } else if sha256 != file.sha256 {
+        Err(Miss::Lacks("its content does not match its SHA-256".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// Gives the size and the SHA-256 of what came. It stops once that is more than `expected`.
+async fn receive(
+    mut parts: Streaming<FilePart>,
+    path: &Path,
+    expected: u64,
+) -> Result<(u64, String), Miss> {
+    let path = path.to_owned();
+    let created = blocking(|| fs::File::create(path)).await;
+    let mut writer = Sha256Writer::new(created.map_err(Miss::Disk)?);
+    while writer.written() <= expected
+        && let Some(part) = unless_stalled(parts.message()).await?
+    {
+        let written = blocking(move || writer.write_all(&part.data).map(|()| writer)).await;
+        writer = written.map_err(Miss::Disk)?;
+    }
+    Ok((writer.written(), writer.finish().1))
+}
+
+async fn unless_stalled<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, Miss> {
+    Ok(timeout(STALL, step).await.map_err(|_| Miss::Away("the download stalled".into()))??)
+}
