@@ -17,11 +17,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     bare.file.iter_mut().for_each(|file| file.source_code_info = None);
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), bare.encode_to_vec())?;
 
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     // Ordered maps keep the cores deterministic and encodings repeatable.
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".clew.v1.FilePart.data")
         .build_transport(false)
-        .compile_fds(descriptors)?;
+        .compile_fds_with_config(descriptors, messages)?;
     Ok(())
 }

@@ -29,12 +29,16 @@ pub struct SyntaxError {
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+    parse(&read(path)?).map_err(|error| FileError::Syntax(path.to_owned(), error))
+}
+
+pub fn read(path: &Path) -> Result<String, FileError> {
     let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
     let text = text.map_err(|error| FileError::Read(path.to_owned(), error))?;
     if text.len() as u64 > MAX_BYTES {
         return Err(FileError::TooLarge(path.to_owned()));
     }
-    parse(&text).map_err(|error| FileError::Syntax(path.to_owned(), error))
+    Ok(text)
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SyntaxError> {

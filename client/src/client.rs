@@ -1,0 +1,186 @@
+//! A user's calls to the ResourceManager.
+
+use std::time::Duration;
+
+use clew_net::{Dialer, Leader, Link, is_transient};
+use clew_proto::{
+    AppId,
+    limits::{self, require},
+    v1::{
+        AppFilter, AppRef, AppStatus, ClusterStatus, Drain, Empty, NodeFilter, NodeRef, NodeStatus,
+        Submission, cluster_client::ClusterClient,
+    },
+};
+use prost::Message;
+use tonic::{Response, Status, Streaming};
+
+use crate::{ClientConfig, Error};
+
+/// How long a call waits for a leader: a few failovers' worth.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+/// An app runs on without a leader, so one who watches it waits much longer.
+const WATCH_PATIENCE: Duration = Duration::from_secs(60 * 60);
+/// The most that the ResourceManager lists at once.
+const PAGE: usize = 1000;
+
+/// Every call finds the leader by itself, and rides out a failover.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) leader: Leader,
+}
+
+/// An app's status as it changes.
+pub struct Watch {
+    client: Client,
+    app: AppId,
+    stream: Option<Streaming<AppStatus>>,
+    patience: Duration,
+    ended: bool,
+}
+
+impl Client {
+    /// Connects at the first call.
+    pub fn new(config: &ClientConfig) -> Result<Self, Error> {
+        require(!config.resourcemanagers.is_empty(), || {
+            "the client's config lists no ResourceManager".into()
+        })?;
+        let dialer = Dialer::with_token(&config.ca, &config.token)?;
+        Ok(Self { leader: Leader::new(dialer, config.resourcemanagers.clone()) })
+    }
+
+    /// Submits an app, once, however often the call has to be repeated. Its files must be staged.
+    pub async fn submit(&self, mut submission: Submission) -> Result<AppId, Error> {
+        if submission.key.is_empty() {
+            submission.key = clew_net::random::<16>().into();
+        }
+        limits::require_size("the submission", submission.encoded_len(), limits::SUBMISSION_BYTES)?;
+        let accepted = self
+            .call(submission, |link, it| async { ClusterClient::new(link).submit_app(it).await });
+        Ok(AppId(accepted.await?.app))
+    }
+
+    pub async fn app(&self, app: AppId) -> Result<AppStatus, Error> {
+        self.call(AppRef { app: app.0 }, |link, it| async move {
+            ClusterClient::new(link).get_app(it).await
+        })
+        .await
+    }
+
+    /// At most `most` apps, newest first.
+    pub async fn apps(&self, mut filter: AppFilter, most: usize) -> Result<Vec<AppStatus>, Error> {
+        let mut apps = Vec::new();
+        while apps.len() < most {
+            filter.limit = PAGE.min(most - apps.len()) as u32;
+            let page = self.call(filter.clone(), |link, it| async {
+                ClusterClient::new(link).list_apps(it).await
+            });
+            let page = page.await?.apps;
+            let Some(last) = page.last() else { break };
+            filter.before = last.id;
+            apps.extend(page);
+        }
+        Ok(apps)
+    }
+
+    pub async fn kill(&self, app: AppId) -> Result<AppStatus, Error> {
+        self.call(AppRef { app: app.0 }, |link, it| async move {
+            ClusterClient::new(link).kill_app(it).await
+        })
+        .await
+    }
+
+    pub fn watch(&self, app: AppId) -> Watch {
+        Watch { client: self.clone(), app, stream: None, patience: PATIENCE, ended: false }
+    }
+
+    /// Every node, in order of name.
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
+        let mut nodes = Vec::<NodeStatus>::new();
+        loop {
+            let filter = NodeFilter {
+                after: nodes.last().map(|node| node.name.clone()).unwrap_or_default(),
+            };
+            let page = self
+                .call(filter, |link, it| async { ClusterClient::new(link).list_nodes(it).await })
+                .await?;
+            let full = page.nodes.len() == PAGE;
+            nodes.extend(page.nodes);
+            if !full {
+                return Ok(nodes);
+            }
+        }
+    }
+
+    pub async fn node(&self, name: &str) -> Result<NodeStatus, Error> {
+        self.call(NodeRef { name: name.into() }, |link, it| async {
+            ClusterClient::new(link).get_node(it).await
+        })
+        .await
+    }
+
+    pub async fn drain(&self, name: &str, deadline: Option<Duration>) -> Result<NodeStatus, Error> {
+        let drain =
+            Drain { name: name.into(), deadline_ms: deadline.map(|span| span.as_millis() as u64) };
+        self.call(drain, |link, it| async { ClusterClient::new(link).drain_node(it).await }).await
+    }
+
+    pub async fn resume(&self, name: &str) -> Result<NodeStatus, Error> {
+        let node = NodeRef { name: name.into() };
+        self.call(node, |link, it| async { ClusterClient::new(link).resume_node(it).await }).await
+    }
+
+    pub async fn cluster(&self) -> Result<ClusterStatus, Error> {
+        self.call(
+            Empty {},
+            |link, it| async move { ClusterClient::new(link).get_cluster(it).await },
+        )
+        .await
+    }
+
+    /// Sends `request` to the leader with `rpc`, as often as it takes to find the leader.
+    pub async fn call<Q: Clone, A, F>(
+        &self,
+        request: Q,
+        rpc: impl Fn(Link, Q) -> F,
+    ) -> Result<A, Error>
+    where
+        F: Future<Output = Result<Response<A>, Status>>,
+    {
+        Ok(self.leader.call(PATIENCE, |link| rpc(link, request.clone())).await?.into_inner())
+    }
+}
+
+impl Watch {
+    /// The next status, or `None` once the app has ended and holds no container. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<AppStatus>, Error> {
+        while !self.ended {
+            let Some(stream) = &mut self.stream else {
+                let app = AppRef { app: self.app.0 };
+                let open = |link| async move { ClusterClient::new(link).watch_app(app).await };
+                self.stream =
+                    Some(self.client.leader.call(self.patience, open).await?.into_inner());
+                self.patience = WATCH_PATIENCE;
+                continue;
+            };
+            match stream.message().await {
+                Ok(Some(status)) => {
+                    self.ended = status.outcome.is_some() && status.containers == 0;
+                    return Ok(Some(status));
+                }
+                Err(status) if !is_transient(&status) => return Err(status.into()),
+                // The leader has fallen or stepped down.
+                Ok(None) | Err(_) => self.stream = None,
+            }
+        }
+        Ok(None)
+    }
+
+    /// The status with which the app ends.
+    pub async fn until_ended(mut self) -> Result<AppStatus, Error> {
+        let mut last = AppStatus::default();
+        while let Some(status) = self.next().await? {
+            last = status;
+        }
+        Ok(last)
+    }
+}

@@ -1,0 +1,193 @@
+//! An app's status and output as one series of events. Output comes straight from the nodes, so
+//! neither a failover nor a new master disturbs it.
+
+use std::collections::BTreeMap;
+
+use clew_proto::{
+    AppId,
+    v1::{AppStatus, NodeAddress, outcome},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    Client, Error, Output, Selection, Watch,
+    lines::Lines,
+    logs::{NodeLog, NodeReader},
+};
+
+/// Chunks of up to about 1 MiB that may wait for a slow consumer.
+const CHUNKS_AHEAD: usize = 4;
+
+#[derive(Debug)]
+pub enum Followed {
+    Status(Box<AppStatus>),
+    Output(Output),
+    /// A node's logs could not be read, and some output may be missing.
+    Unreadable {
+        node: String,
+        reason: String,
+    },
+}
+
+pub struct Follower {
+    client: Client,
+    app: AppId,
+    selection: Selection,
+    /// Gone once the nodes have been told to catch up and end.
+    watch: Option<Watch>,
+    following: watch::Sender<bool>,
+    nodes: BTreeMap<String, Source>,
+    readers: JoinSet<()>,
+    logs: (mpsc::Sender<NodeLog>, mpsc::Receiver<NodeLog>),
+    lines: Lines,
+    /// For an app that succeeded, how many tasks printed.
+    tasks_with_output: Option<u64>,
+    unreadable: Vec<Followed>,
+}
+
+struct Source {
+    address: watch::Sender<NodeAddress>,
+    state: State,
+}
+
+#[derive(PartialEq, Eq)]
+enum State {
+    Reading,
+    Away,
+    Done,
+}
+
+impl Client {
+    pub fn follow(&self, app: AppId, selection: Selection) -> Follower {
+        let mut lines = Lines::default();
+        lines.drop_repeats = selection.as_result;
+        Follower {
+            client: self.clone(),
+            app,
+            selection,
+            watch: Some(self.watch(app)),
+            following: watch::Sender::new(selection.follow),
+            nodes: BTreeMap::new(),
+            readers: JoinSet::new(),
+            logs: mpsc::channel(CHUNKS_AHEAD),
+            lines,
+            tasks_with_output: None,
+            unreadable: Vec::new(),
+        }
+    }
+}
+
+impl Follower {
+    /// Whether [`Self::next`] has output at hand, so that a writer can put off flushing.
+    pub fn has_output(&self) -> bool {
+        !self.lines.ready.is_empty()
+    }
+
+    /// `None` when all is read. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Followed>, Error> {
+        loop {
+            if let Some(output) = self.lines.ready.pop_front() {
+                return Ok(Some(Followed::Output(output)));
+            }
+            if self.watch.is_none() && self.nothing_to_wait_for() {
+                self.lines.flush_where(|_| true);
+                if self.has_output() {
+                    continue;
+                }
+                return Ok(self.unreadable.pop().filter(|_| !self.has_every_result()));
+            }
+            let log = match &mut self.watch {
+                Some(watch) => tokio::select! {
+                    log = self.logs.1.recv() => log,
+                    status = watch.next() => match status? {
+                        Some(status) => {
+                            self.note(&status);
+                            return Ok(Some(Followed::Status(Box::new(status))));
+                        }
+                        None => None,
+                    },
+                },
+                None => self.logs.1.recv().await,
+            };
+            match log {
+                Some(log) => self.take(log),
+                None => self.stop_following(),
+            }
+        }
+    }
+
+    fn note(&mut self, status: &AppStatus) {
+        let progress = status.progress.as_ref();
+        self.lines.alone = progress.is_some_and(|progress| progress.total == 1);
+        // A master says that it has succeeded only when its tasks have ended. Otherwise they may
+        // still be stopping, and printing.
+        let succeeded =
+            status.outcome.as_ref().is_some_and(|end| end.result() == outcome::Result::Succeeded);
+        if succeeded && self.selection.as_result {
+            self.tasks_with_output = progress.map(|progress| progress.succeeded_with_output);
+        }
+        if !self.selection.follow || (succeeded && !self.selection.masters) {
+            self.stop_following();
+        }
+        for node in &status.nodes {
+            match self.nodes.get(&node.name) {
+                Some(source) => drop(source.address.send_replace(node.clone())),
+                None => self.read(node),
+            }
+        }
+    }
+
+    fn read(&mut self, node: &NodeAddress) {
+        let address = watch::Sender::new(node.clone());
+        let reader = NodeReader {
+            dialer: self.client.leader.dialer().clone(),
+            app: self.app,
+            selection: self.selection,
+            node: address.subscribe(),
+            following: self.following.subscribe(),
+            out: self.logs.0.clone(),
+            cursors: BTreeMap::new(),
+        };
+        self.readers.spawn(reader.run());
+        self.nodes.insert(node.name.clone(), Source { address, state: State::Reading });
+    }
+
+    fn take(&mut self, log: NodeLog) {
+        match log {
+            NodeLog::Chunk(chunk) => {
+                let container = chunk.next.unwrap_or_default().container;
+                chunk.records.into_iter().for_each(|record| self.lines.push(container, record));
+            }
+            NodeLog::Away(node) => self.source(&node).state = State::Away,
+            NodeLog::Done(node, result) => {
+                self.source(&node).state = State::Done;
+                self.unreadable
+                    .extend(result.err().map(|reason| Followed::Unreadable { node, reason }));
+            }
+        }
+    }
+
+    fn source(&mut self, node: &str) -> &mut Source {
+        self.nodes.get_mut(node).expect("every reader has a source")
+    }
+
+    fn stop_following(&mut self) {
+        self.watch = None;
+        self.following.send_replace(false);
+    }
+
+    /// A dead node is not waited for if its tasks ran again elsewhere.
+    fn nothing_to_wait_for(&self) -> bool {
+        let mut reading =
+            self.nodes.values().filter(|source| source.state != State::Done).peekable();
+        reading.peek().is_none()
+            || (reading.all(|source| source.state == State::Away) && self.has_every_result())
+    }
+
+    fn has_every_result(&self) -> bool {
+        self.tasks_with_output.is_some_and(|count| self.lines.succeeded() >= count)
+    }
+}
