@@ -1,1 +1,110 @@
-fn main() {}
+//! The `clew` binary: every command and every daemon.
+
+mod app;
+mod attach;
+mod cluster;
+mod daemon;
+mod dev;
+mod doctor;
+mod failure;
+mod logs;
+mod node;
+mod private;
+mod queue;
+mod run;
+mod signals;
+mod submit;
+mod view;
+
+use std::process;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use clew_client::{Client, ClientConfig};
+
+/// Shares a cluster of Linux machines among many users' apps.
+#[derive(Parser)]
+#[command(name = "clew", version, after_help = "Start with: clew run --local -- echo hello")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command, or an array of them, and stream the output
+    Run(Box<run::Args>),
+    /// List, inspect, wait for and kill apps
+    #[command(subcommand)]
+    App(app::Command),
+    /// Print what an app's tasks have printed
+    Logs(logs::Args),
+    /// List, inspect and drain nodes
+    #[command(subcommand)]
+    Node(node::Command),
+    /// List, inspect and reload queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// Inspect, back up and restore the cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Say what this host can enforce, and how to fix what it cannot
+    Doctor(doctor::Args),
+    /// Run a cluster on this machine until interrupted
+    Dev(dev::Args),
+    /// Run a ResourceManager
+    Resourcemanager(daemon::Args),
+    /// Run a node's agent
+    Nodemanager(daemon::Args),
+    /// Run a node's launcher, which the agent otherwise starts by itself
+    Launcher(daemon::Args),
+    #[command(name = clew_tasks::SUBCOMMAND, hide = true)]
+    TasksMaster,
+}
+
+/// What the process exits with.
+type Code = i32;
+
+fn main() {
+    let command = Cli::parse().command;
+    // These exit with an app's code, so clew's own failure takes the one that `env` and `timeout` use.
+    let passes_code_on = matches!(
+        command,
+        Command::Run(_) | Command::App(app::Command::Wait(_) | app::Command::Submit(_))
+    );
+    let result = match command {
+        Command::Launcher(args) => daemon::launcher(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Resourcemanager(args) => block_on(daemon::resourcemanager(args)),
+        Command::Nodemanager(args) => block_on(daemon::nodemanager(args)),
+        Command::TasksMaster => block_on(async { Ok(clew_tasks::run().await.map(|()| 0)?) }),
+        Command::Run(args) => block_on(run::main(*args)),
+        Command::App(command) => block_on(app::main(command)),
+        Command::Logs(args) => block_on(logs::main(args)),
+        Command::Node(command) => block_on(node::main(command)),
+        Command::Queue(command) => block_on(queue::main(command)),
+        Command::Cluster(command) => block_on(cluster::main(command)),
+        Command::Dev(args) => block_on(dev::main(args)),
+    };
+    process::exit(result.unwrap_or_else(|error| {
+        failure::report(&error, if passes_code_on { failure::OWN_FAULT } else { 1 })
+    }));
+}
+
+fn block_on(command: impl Future<Output = Result<Code>>) -> Result<Code> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A write to a full pipe may never return.
+    runtime.shutdown_background();
+    result
+}
+
+/// The cluster that the user's config names.
+fn connect() -> Result<Client> {
+    Ok(Client::new(&ClientConfig::find()?)?)
+}
+
+#[test]
+fn the_command_line_is_well_formed() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

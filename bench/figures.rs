@@ -1,0 +1,42 @@
+//! Timing, and samples with their spread.
+
+use std::{
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+#[derive(Default)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    pub fn push(&mut self, sample: f64) {
+        self.0.insert(self.0.partition_point(|other| *other < sample), sample);
+    }
+
+    pub fn median(&self) -> f64 {
+        self.quantile(0.5)
+    }
+
+    /// The median, then the 10th to the 90th percentile.
+    pub fn print(&self, what: &str, unit: &str) {
+        let (low, high) = (self.quantile(0.1), self.quantile(0.9));
+        println!(
+            "{what:<44} {:>9.1} {unit} ({low:.1} to {high:.1}, n={})",
+            self.median(),
+            self.0.len()
+        );
+    }
+
+    fn quantile(&self, part: f64) -> f64 {
+        self.0[((self.0.len() - 1) as f64 * part).round() as usize]
+    }
+}
+
+/// The seconds that a command takes to succeed, and what it printed.
+pub fn time(command: &mut Command) -> (f64, String) {
+    let started = Instant::now();
+    let output = command.stdin(Stdio::null()).output().expect("the command starts");
+    let seconds = started.elapsed().as_secs_f64();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    (seconds, String::from_utf8_lossy(&output.stdout).into_owned())
+}

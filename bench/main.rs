@@ -1,0 +1,36 @@
+//! Benchmarks of the release binary on a `dev` cluster with default settings. `bench/run` starts
+//! them; `docs/performance.md` has the figures.
+
+mod figures;
+mod floor;
+mod footprint;
+mod launch;
+mod slurm;
+
+use clew_test_support::Clew;
+
+const BENCHMARKS: [(&str, fn()); 4] = [
+    ("latency", launch::latency),
+    ("rate", launch::rate),
+    ("idle", footprint::idle),
+    ("array", footprint::array),
+];
+
+fn clew() -> Clew {
+    Clew::new(env!("CARGO_BIN_EXE_clew"))
+}
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(
+        chosen.iter().all(|name| names.contains(&name.as_str())),
+        "the benchmarks are {names:?}"
+    );
+    for (name, run) in BENCHMARKS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            println!("\n== {name}");
+            run();
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Staying with an app to its end: its output, a progress bar, notices, and Ctrl-C.
+
+use std::{cell::Cell, convert::Infallible, future::pending, time::Duration};
+
+use anyhow::Result;
+use clew_client::{Client, Followed, Selection};
+use clew_proto::{AppId, v1::AppStatus};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{Code, failure, logs::Printer, signals::Interrupts, view};
+
+/// An app that has had nothing running for this long is asked why.
+const IMPATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Style {
+    /// Start each line of output with its task's index
+    #[arg(long)]
+    label: bool,
+    /// Say nothing but errors
+    #[arg(long, short)]
+    pub quiet: bool,
+}
+
+struct Attached<'a> {
+    client: &'a Client,
+    app: AppId,
+    style: Style,
+    bar: ProgressBar,
+    working: Cell<bool>,
+}
+
+/// Gives the app's exit code.
+pub async fn run(
+    client: &Client,
+    app: AppId,
+    style: Style,
+    interrupts: &mut Interrupts,
+) -> Result<Code> {
+    let attached =
+        Attached { client, app, style, bar: ProgressBar::hidden(), working: Cell::new(false) };
+    let interrupted = Cell::new(None);
+    let cancel = async {
+        interrupted.set(Some(interrupts.next().await));
+        attached.notice(&format!("cancelling app {app}; interrupt again to stop waiting for it"));
+        let kill = async {
+            client.kill(app).await?;
+            pending().await
+        };
+        tokio::select! {
+            failed = kill => failed,
+            code = interrupts.next() => Ok(code),
+        }
+    };
+    let result = tokio::select! {
+        result = attached.follow() => result,
+        result = cancel => result,
+        never = attached.explain_waits() => match never {},
+    };
+    attached.bar.finish_and_clear();
+    // With nowhere to put its output, the app would run for nothing.
+    if result.as_ref().is_err_and(|error| error.is::<std::io::Error>()) {
+        client.kill(app).await?;
+    }
+    Ok(interrupted.get().unwrap_or(result?))
+}
+
+impl Attached<'_> {
+    async fn follow(&self) -> Result<Code> {
+        let mut follower = self
+            .client
+            .follow(self.app, Selection { follow: true, as_result: true, ..Selection::default() });
+        let mut printer = Printer::new(self.style.label, self.bar.clone());
+        let (mut status, mut told) = (AppStatus::default(), 0);
+        while let Some(followed) = follower.next().await? {
+            if let Followed::Status(new) = &followed {
+                status = AppStatus::clone(new);
+                let notable =
+                    status.events.iter().filter(|event| event.notable && event.serial > told);
+                notable.for_each(|event| self.notice(&event.text));
+                told = status.events.last().map_or(told, |event| event.serial);
+                self.show(&status);
+            }
+            printer.print(followed, follower.has_output()).await?;
+        }
+        self.bar.finish_and_clear();
+        Ok(match view::app::conclude(&status) {
+            0 if !printer.is_whole() => failure::OWN_FAULT,
+            code => code,
+        })
+    }
+
+    fn show(&self, status: &AppStatus) {
+        let progress = status.progress.clone().unwrap_or_default();
+        self.working.set(progress.running > 0 || status.outcome.is_some());
+        if progress.total <= 1 || self.style.quiet {
+            return;
+        }
+        if self.bar.length().is_none() {
+            let template = "{wide_bar} {human_pos}/{human_len} tasks, {msg}, {elapsed}";
+            self.bar.set_style(
+                ProgressStyle::with_template(template).expect("the template is well formed"),
+            );
+            // It stays hidden unless stderr is a terminal.
+            self.bar.set_draw_target(indicatif::ProgressDrawTarget::stderr());
+        }
+        self.bar.update(|state| {
+            state.set_len(progress.total);
+            state.set_pos(progress.succeeded + progress.failed);
+        });
+        self.bar.set_message(format!("{} running, {} failed", progress.running, progress.failed));
+    }
+
+    async fn explain_waits(&self) -> Infallible {
+        let mut told = Vec::new();
+        loop {
+            tokio::time::sleep(IMPATIENCE).await;
+            self.bar.tick();
+            if !self.working.get()
+                && let Ok(status) = self.client.app(self.app).await
+            {
+                // The figures in a reason change all the time; its words do not.
+                let reasons: Vec<_> =
+                    status.waiting.iter().flat_map(|waiting| &waiting.reasons).collect();
+                let words = reasons
+                    .iter()
+                    .map(|reason| reason.replace(|c: char| c.is_ascii_digit(), ""))
+                    .collect();
+                if !reasons.is_empty() && words != told {
+                    self.notice(view::app::waiting(&status).trim());
+                }
+                told = words;
+            }
+        }
+    }
+
+    fn notice(&self, text: &str) {
+        if !self.style.quiet {
+            self.bar.suspend(|| view::notice(text));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Requests to stop, as something to await.
+
+use std::{
+    io,
+    os::unix::net,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tokio::{io::AsyncReadExt, net::UnixStream};
+
+use crate::Code;
+
+/// SIGINT and SIGTERM, which no longer end the process once this is made.
+pub struct Interrupts {
+    pipe: UnixStream,
+    latest: Arc<AtomicUsize>,
+}
+
+impl Interrupts {
+    pub fn catch() -> io::Result<Self> {
+        let (ours, theirs) = net::UnixStream::pair()?;
+        let latest = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_usize(signal, Arc::clone(&latest), signal as usize)?;
+            signal_hook::low_level::pipe::register(signal, theirs.try_clone()?)?;
+        }
+        ours.set_nonblocking(true)?;
+        Ok(Self { pipe: UnixStream::from_std(ours)?, latest })
+    }
+
+    /// Waits for the next, and gives the code of a process that it had ended.
+    pub async fn next(&mut self) -> Code {
+        self.pipe.read_u8().await.expect("the signal handlers keep the other end open");
+        128 + self.latest.load(Ordering::SeqCst) as Code
+    }
+}

@@ -1,0 +1,46 @@
+//! The cluster, for people.
+
+use std::collections::BTreeMap;
+
+use clew_proto::{plural, v1::ClusterStatus};
+
+use super::{Table, part_of, since};
+
+pub fn status(cluster: &ClusterStatus) -> String {
+    let (mut summary, mut problems) = (Table::default(), Table::default());
+    summary
+        .fact(
+            "Leader",
+            format!(
+                "{} for {}, epoch {}, clew {}",
+                cluster.leader,
+                since(cluster.leader_since_ms),
+                cluster.epoch,
+                cluster.version
+            ),
+        )
+        .fact("Store", &cluster.store)
+        .fact("Scheduler", &cluster.scheduler)
+        .fact("Nodes", counts(&cluster.nodes))
+        .fact("Enforcement", counts(&cluster.enforcement))
+        .fact("Apps", counts(&cluster.apps))
+        .fact(
+            "Granted",
+            format!(
+                "{}, in {}",
+                part_of(&cluster.allocated, &cluster.capacity),
+                plural(cluster.containers, "container")
+            ),
+        );
+    cluster.problems.iter().for_each(|problem| _ = problems.row([problem]));
+    format!("{summary}{}", problems.section("Problems"))
+}
+
+fn counts(by_name: &BTreeMap<String, u64>) -> String {
+    let counts: Vec<_> = by_name
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(name, count)| format!("{count} {name}"))
+        .collect();
+    if counts.is_empty() { "none".into() } else { counts.join(", ") }
+}

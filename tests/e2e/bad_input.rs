@@ -1,0 +1,65 @@
+//! Mistakes get an error that names the cause.
+
+use std::fs;
+
+use crate::{clew, cluster};
+
+#[test]
+fn bad_options_are_refused_before_anything_starts() {
+    let clew = clew();
+    for (options, code, phrase) in [
+        ("--memory 12X", 2, "is not a size"),
+        ("--memory 512", 2, "needs a unit, as in 512M"),
+        ("--cpus lots", 2, "is not a number of CPUs"),
+        ("--timeout 10", 2, "unit"),
+        ("--detach", 2, "cannot be used with"),
+        ("--cpus 0", 125, "--cpus must be at least 0.001"),
+        ("--tasks 0", 125, "from 1 to 1000000000 tasks"),
+        ("--timeout 0s", 125, "a limit of 0"),
+        ("--env NOT_SET_ANYWHERE", 125, "is not set here"),
+        ("--file missing", 125, "cannot read missing"),
+        ("--file /", 125, "no name"),
+        ("--file /etc", 125, "is a directory"),
+        ("--file /dev/zero", 125, "is not a regular file"),
+        ("--file /etc/passwd#../x", 125, "is not a plain file name"),
+    ] {
+        clew.run(&format!("run --local {options} -- true")).fails(code, &[phrase]);
+    }
+}
+
+#[test]
+fn the_cluster_refuses_what_can_never_run_and_carries_on() {
+    let cluster = cluster(1);
+    cluster.run("run --memory 3G -- true").fails(125, &["cannot submit", "3 GiB", "2 GiB"]);
+    cluster.run("run --cpus 3 -- true").fails(125, &["3 CPUs"]);
+    cluster.run("run --resource gpu=1 -- true").fails(125, &["gpu"]);
+    cluster.run("run --queue nowhere -- true").fails(125, &["nowhere"]);
+    cluster.run("app status 99").fails(1, &["99"]);
+    cluster.run("logs 99").fails(1, &["99"]);
+    cluster.run("node status node-9").fails(1, &["node-9"]);
+    cluster.run("run -- true").ok();
+}
+
+#[test]
+fn a_config_typo_gives_its_line_and_a_fix() {
+    let cluster = cluster(1);
+    for (role, daemon) in [("nodemanager", "node-1"), ("resourcemanager", "resourcemanager-1")] {
+        let config = fs::read_to_string(cluster.home(daemon).join("config.toml")).unwrap();
+        cluster.write("typo.toml", format!("\nlisen = 1\n{config}"));
+        cluster
+            .run(&format!("{role} --config typo.toml"))
+            .fails(1, &["line 2", "did you mean `listen`?"]);
+    }
+}
+
+#[test]
+fn with_no_cluster_the_error_says_what_to_do() {
+    let clew = clew();
+    let output = clew
+        .command("app list", None)
+        .env_remove("CLEW_CONFIG")
+        .env("HOME", clew.scratch.path())
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("help: set CLEW_CONFIG"));
+}

@@ -1,0 +1,37 @@
+//! Real clusters for tests and benchmarks. Whatever goes wrong here panics.
+
+mod dev;
+mod etcd;
+mod process;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use dev::{Clew, Dev};
+pub use etcd::Etcd;
+pub use process::{Ran, Running, is_alive, signal};
+
+/// Long enough for an emulated guest on a busy host. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits until `probe` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_micros(200), Duration::from_millis(100)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
