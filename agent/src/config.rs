@@ -194,3 +194,44 @@ fn default_rack() -> String {
 fn yes() -> bool {
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEAST: &str = r#"
+        name = "node-1"
+        dir = "/var/lib/clew"
+        credentials = "/etc/clew/node"
+        listen = "0.0.0.0:7001"
+        resourcemanagers = ["head:7000"]
+    "#;
+
+    fn parse(more: &str) -> Result<Config, String> {
+        clew_config::parse(&format!("{LEAST}{more}")).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn a_short_file_has_the_defaults_and_any_config_reads_back() {
+        let (listen, leaders) = ("0.0.0.0:7001".parse().unwrap(), vec!["head:7000".into()]);
+        let new = Config::new("node-1", "/var/lib/clew", "/etc/clew/node", listen, leaders);
+        let written = toml::to_string(&new).unwrap();
+        assert_eq!(toml::to_string(&parse("").unwrap()).unwrap(), written);
+        let read_back: Config = clew_config::parse(&written).unwrap();
+        assert_eq!(toml::to_string(&read_back).unwrap(), written);
+    }
+
+    #[test]
+    fn capacity_is_the_machines_unless_it_is_given() {
+        let capacity = parse("cpus = 0.5\nresources.gpu = 2").unwrap().capacity().unwrap();
+        assert_eq!(capacity.memory_mib, machine_capacity().unwrap().memory_mib);
+        assert_eq!((capacity.cpu_millis, capacity.named["gpu"]), (500, 2));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        assert!(parse("[logs]\nkeeep = '1d'").unwrap_err().contains("keeep"));
+        let endless = parse("[health]\ninterval = '0s'").unwrap();
+        assert!(endless.check().unwrap_err().0.contains("[health]"));
+    }
+}

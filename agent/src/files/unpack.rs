@@ -61,6 +61,7 @@ pub(super) fn unpack(archive: File, root: &Path, settings: &CacheSettings) -> Re
     let mut tree = Tree { root, settings, directories, entries: 0, bytes: 0 };
     let mut archive = BufReader::new(archive);
     match archive.fill_buf()? {
+        [] => Err(unreadable(refusal("it is empty"))),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unzip(archive, &mut tree),
         [0x1f, 0x8b, ..] => untar(flate2::bufread::MultiGzDecoder::new(archive), &mut tree),
         // A frame of data, or the skippable one that a parallel compressor starts with.

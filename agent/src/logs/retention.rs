@@ -65,7 +65,6 @@ impl Retention {
 
     pub async fn run(mut self) -> Infallible {
         loop {
-            self.found.append(&mut self.library.take_retired());
             let now = SystemTime::now();
             self = blocking(move || {
                 self.sweep(now);
@@ -79,6 +78,7 @@ impl Retention {
     }
 
     fn sweep(&mut self, now: SystemTime) {
+        self.found.append(&mut self.library.take_retired());
         while let Some((app, owner)) = self.found.pop() {
             self.keep(app, self.library.dir(app, &owner), now);
         }

@@ -9,6 +9,7 @@ use std::{
 use clew_net::UserCaller;
 use clew_proto::{
     AppId,
+    limits::require,
     v1::{LogChunk, LogCursor, LogRequest},
 };
 use tokio::sync::mpsc;
@@ -20,6 +21,9 @@ use crate::{
     node::{Event, StreamId},
     shell::Inbox,
 };
+
+/// A reader keeps a place for each. A first request with more is refused.
+const CURSORS: usize = 1 << 18;
 
 pub(crate) struct Visit {
     caller: UserCaller,
@@ -43,6 +47,9 @@ impl Visit {
     pub async fn serve(&mut self, mut requests: Streaming<LogRequest>) -> Result<(), Status> {
         let first = requests.message().await?;
         let first = first.ok_or_else(|| Status::invalid_argument("no request named an app"))?;
+        require(first.cursors.len() <= CURSORS, || {
+            format!("the request has {} cursors; the limit is {CURSORS}", first.cursors.len())
+        })?;
         let app = AppId(first.app);
         self.card.watch(app, first.masters);
         let mut acknowledged = false;
