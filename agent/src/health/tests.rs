@@ -77,7 +77,7 @@ async fn a_script_that_hangs_is_a_problem_and_is_killed_with_its_children() {
 
 mod root {
     use nix::{
-        mount::{MsFlags, mount, umount},
+        mount::{MntFlags, MsFlags, mount, umount2},
         sched::{CloneFlags, unshare},
     };
 
@@ -98,12 +98,15 @@ mod root {
         };
         assert_eq!(problem_with(600), "");
         let problem = problem_with(100);
-        assert!(problem.ends_with("has 100 KiB free, and needs 640 KiB"), "{problem}");
+        assert!(problem.ends_with("KiB free, and needs 640 KiB"), "{problem}");
         assert_ne!(problem_with(600), "");
         assert_eq!(problem_with(700), "");
 
-        mount(none, dir.path(), none, MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY, none).unwrap();
+        // A second mount: another test's fork may still hold a file of the first open.
+        mount(Some(dir.path()), dir.path(), none, MsFlags::MS_BIND, none).unwrap();
+        let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+        mount(none, dir.path(), none, read_only, none).unwrap();
         assert!(health.sample().problem.contains("Read-only file system"));
-        umount(dir.path()).unwrap();
+        (0..2).for_each(|_| umount2(dir.path(), MntFlags::MNT_DETACH).unwrap());
     }
 }

@@ -62,8 +62,11 @@ async fn a6_twenty_containers_share_a_download_that_outlives_the_first() {
     for _ in 2..=20 {
         let launch = node.launcher.launch().await;
         launched.insert(launch.grant.unwrap().container);
-        let output = process::Command::new(target(&launch.links[0])).output().unwrap();
-        assert_eq!(output.stdout, b"whole\n");
+        let run = || process::Command::new(target(&launch.links[0])).output();
+        // Another test's fork may hold the file open for a moment; the NodeManager's own
+        // descriptor would keep it busy for good.
+        until(|| run().is_ok()).await;
+        assert_eq!(run().unwrap().stdout, b"whole\n");
     }
     assert!(launched.into_iter().eq(2..=20));
     assert_eq!(site.manager.asked.borrow().len(), 1);
