@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clew_config::Size;
+use clew_proto::limits::{Invalid, require};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +16,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The host:port at which others reach this daemon, if that is not `listen`.
     pub advertise: Option<String>,
-    /// The queue file. Without one, all apps share one queue.
+    /// The queue file. Without one, all apps share one queue. Once an admin has reloaded the
+    /// queues, the store's copy counts instead.
     pub queues: Option<PathBuf>,
     /// Keeps the store in etcd, so that several ResourceManagers can stand in for each other.
     pub etcd: Option<EtcdConfig>,
@@ -37,6 +39,10 @@ pub struct EtcdConfig {
     /// fewer than two.
     #[serde(default = "EtcdConfig::default_lease", with = "humantime_serde")]
     pub lease: Duration,
+    /// Have etcd drop old revisions. That affects all of its users; without it, or etcd's own
+    /// `--auto-compaction-retention`, etcd fills up.
+    #[serde(default = "EtcdConfig::default_compact")]
+    pub compact: bool,
     /// PEM files: etcd's CA, and the certificate and key to show it.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
@@ -104,6 +110,33 @@ impl Config {
             limits: Limits::default(),
         }
     }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        let Timeouts {
+            heartbeat,
+            node,
+            master_start,
+            master,
+            master_exit,
+            grant,
+            avoid_node,
+            staged_file,
+        } = self.timeouts;
+        let all =
+            [heartbeat, node, master_start, master, master_exit, grant, avoid_node, staged_file];
+        let sane = Duration::from_millis(10)..=Duration::from_hours(365 * 24);
+        require(all.iter().all(|span| sane.contains(span)), || {
+            "each of the timeouts must be between 10ms and 365 days".into()
+        })?;
+        require(node.min(master) >= 5 * heartbeat, || {
+            "timeouts.node and timeouts.master must be at least five heartbeats".into()
+        })?;
+        let Limits { live_apps, finished_apps, max_attempts, .. } = self.limits;
+        require(live_apps.min(finished_apps) > 0 && max_attempts > 0, || {
+            "limits.live_apps, finished_apps and max_attempts must be at least 1".into()
+        })?;
+        self.etcd.iter().try_for_each(EtcdConfig::check)
+    }
 }
 
 impl EtcdConfig {
@@ -112,6 +145,7 @@ impl EtcdConfig {
             endpoints,
             prefix: Self::default_prefix(),
             lease: Self::default_lease(),
+            compact: Self::default_compact(),
             ca: None,
             cert: None,
             key: None,
@@ -120,8 +154,31 @@ impl EtcdConfig {
         }
     }
 
+    fn check(&self) -> Result<(), Invalid> {
+        require(!self.endpoints.is_empty(), || "etcd.endpoints is empty".into())?;
+        let scheme = if self.ca.is_some() { "https://" } else { "http://" };
+        require(self.endpoints.iter().all(|url| url.starts_with(scheme)), || {
+            "etcd.endpoints must start with https:// if etcd.ca is set, and with http:// if not"
+                .into()
+        })?;
+        require(self.cert.is_some() == self.key.is_some(), || {
+            "etcd.cert and etcd.key go together".into()
+        })?;
+        require(self.cert.is_none() || self.ca.is_some(), || "etcd.cert needs etcd.ca".into())?;
+        require(self.user.is_some() == self.password_file.is_some(), || {
+            "etcd.user and etcd.password_file go together".into()
+        })?;
+        require((1..=600).contains(&self.lease.as_secs()) && self.lease.subsec_nanos() == 0, || {
+            "etcd.lease must be a whole number of seconds, from 1 to 600".into()
+        })
+    }
+
     fn default_prefix() -> String {
         "/clew".into()
+    }
+
+    fn default_compact() -> bool {
+        true
     }
 
     fn default_lease() -> Duration {

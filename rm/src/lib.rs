@@ -1,31 +1,49 @@
 //! The ResourceManager.
+//!
+//! [`cluster`] is the core, which decides everything and touches nothing. [`records`] is what it
+//! keeps in a [`store`]. [`run`] puts them behind sockets and clocks.
 
+pub mod cluster;
 mod config;
+mod files;
+pub mod records;
+mod shell;
+pub mod store;
+
+use std::{
+    fs::DirBuilder,
+    io,
+    net::SocketAddr,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
 
 pub use config::{Config, EtcdConfig, Limits, Timeouts};
+pub use shell::run;
+pub use store::{backup, restore};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("the config is not valid: {0}")]
+    Config(#[from] clew_proto::limits::Invalid),
     #[error(transparent)]
     Credentials(#[from] clew_net::CredentialError),
+    #[error("cannot read {}", .0.display())]
+    Read(PathBuf, #[source] io::Error),
+    #[error("cannot write {}", .0.display())]
+    Write(PathBuf, #[source] io::Error),
+    #[error("the queue file {} is not valid", .0.display())]
+    Queues(PathBuf, #[source] clew_scheduler::ConfigError),
     #[error("cannot listen on {0}")]
-    Listen(std::net::SocketAddr, #[source] std::io::Error),
+    Listen(SocketAddr, #[source] io::Error),
     #[error("cannot serve")]
     Serve(#[from] tonic::transport::Error),
+    #[error("cannot use the store")]
+    Store(#[from] store::StoreError),
+    #[error("cannot restore {}: {}", .0.display(), .1)]
+    Restore(PathBuf, String),
 }
 
-/// Serves until `stop`. Calls `ready` once it listens.
-pub async fn run(
-    config: Config,
-    ready: impl FnOnce(),
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let credentials = clew_net::Credentials::load(&config.credentials)?;
-    let listener = tokio::net::TcpListener::bind(config.listen).await;
-    let listener = listener.map_err(|error| Error::Listen(config.listen, error))?;
-    ready();
-    tokio::select! {
-        served = clew_net::serve(listener, &credentials, Default::default()) => Ok(served?),
-        () = stop => Ok(()),
-    }
+fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

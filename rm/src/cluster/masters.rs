@@ -1,0 +1,297 @@
+//! A master's stream.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use clew_net::MasterCaller;
+use clew_proto::{
+    AppId, ContainerId,
+    limits::{CHECKPOINT_BYTES, require, require_size},
+    v1::{
+        Ask, Checkpoint, MasterNews, MasterRegistration, MasterReport, MasterWelcome, Progress,
+        Refusal, exit::Cause,
+    },
+};
+use clew_scheduler::{AppKey, RefusalKind};
+use tonic::Status;
+
+use super::{
+    Cluster, News, Peer, Stream, StreamId,
+    app::{Attempt, OUTSTANDING, Phase, Session, Want},
+    check,
+    deadlines::Timer,
+};
+use crate::records::CheckpointRecord;
+
+/// Of one stream. Further asks are refused.
+const ASKS: usize = 65_536;
+/// A master that claims more is refused.
+const HELD: usize = 1 << 20;
+/// A stream is given up after this many heartbeats of silence.
+const SILENT_HEARTBEATS: u32 = 5;
+
+impl Cluster {
+    pub(super) fn check_master(&self, caller: &MasterCaller) -> Result<(), Status> {
+        let current = self.apps.get(&caller.app).is_some_and(|app| {
+            let started =
+                app.live().is_none_or(|live| !matches!(live.attempt, Attempt::Storing { .. }));
+            (&app.record.user, app.record.attempt) == (&caller.user, caller.attempt)
+                && app.master().is_some()
+                && started
+        });
+        let MasterCaller { app, attempt, .. } = caller;
+        let over = || Status::permission_denied(format!("attempt {attempt} of app {app} is over"));
+        current.then_some(()).ok_or_else(over)
+    }
+
+    pub(super) fn hear_master(
+        &mut self,
+        stream: StreamId,
+        report: MasterReport,
+    ) -> Result<(), Status> {
+        let id = match (self.streams.get(&stream), report.register) {
+            (None, _) => return Ok(()),
+            (Some(&Stream::Master(id)), None) => id,
+            (Some(Stream::Unregistered(Peer::Master(caller))), Some(registration)) => {
+                let id = caller.app;
+                self.check_master(caller)?;
+                self.register_master(stream, id, registration)?;
+                id
+            }
+            _ => return Err(Status::invalid_argument("a master registers once, and first")),
+        };
+        let app = &self.apps[&id];
+        // An outcome is final, so nothing that follows it counts.
+        let (Some(live), Some(master)) = (app.live(), app.master()) else { return Ok(()) };
+        let key = live.key;
+        self.heard_from_master(id);
+
+        report.asks.into_iter().for_each(|ask| self.take_ask(id, key, ask));
+        report.release.into_iter().for_each(|container| self.release(id, ContainerId(container)));
+        if let Some(progress) = report.progress {
+            self.take_progress(id, progress)?;
+        }
+        for notice in report.notices {
+            let now = self.now;
+            self.app_mut(id).note(now, notice, true);
+            self.touch(id);
+        }
+        if let Some(checkpoint) = report.checkpoint {
+            self.take_checkpoint(id, checkpoint)?;
+        }
+        if let Some(outcome) = report.finish {
+            self.finish(id, outcome, Some(master));
+        }
+        Ok(())
+    }
+
+    pub(super) fn heard_from_master(&mut self, id: AppId) {
+        if let Some(master) = self.apps[&id].master() {
+            self.set_attempt(id, Attempt::Running { master, heard: self.now.uptime });
+        }
+    }
+
+    fn register_master(
+        &mut self,
+        stream: StreamId,
+        id: AppId,
+        registration: MasterRegistration,
+    ) -> Result<(), Status> {
+        require(registration.held.len() <= HELD, || {
+            format!("a master may hold at most {HELD} containers")
+        })?;
+        if let Some(old) = &self.apps[&id].session {
+            self.close(old.stream, Some(Status::unavailable("the master opened another stream")));
+        }
+        self.streams.insert(stream, Stream::Master(id));
+        let app = &self.apps[&id];
+        let fresh = app.live().filter(|_| !registration.resumed);
+        let heartbeat = self.settings.timeouts.heartbeat;
+        let welcome = MasterWelcome {
+            epoch: self.epoch,
+            app: id.0,
+            attempt: app.record.attempt,
+            heartbeat_ms: heartbeat.as_millis() as u64,
+            input: fresh.map(|live| live.submission.master_input.clone()).unwrap_or_default(),
+            checkpoint: fresh.and_then(|live| Some(live.checkpoint.as_ref()?.data.clone())),
+        };
+        let finished = matches!(app.phase, Phase::Ended { .. });
+        let rest = MasterNews {
+            welcome: Some(welcome),
+            checkpointed: app.live().and_then(|live| live.checkpointed),
+            finished,
+            ..MasterNews::default()
+        };
+        let session = Session {
+            stream,
+            asks: BTreeMap::new(),
+            news: News { rest, ..News::default() },
+            held_back: fresh.is_some() && app.record.attempt > 1 && self.recovery.is_active(),
+            unclaimed: BTreeMap::new(),
+        };
+        self.app_mut(id).session = Some(Box::new(session));
+        self.with_news.insert(id);
+        if !finished {
+            self.deadlines.set(Timer::Master(id), self.now.uptime + heartbeat);
+        }
+        self.reconcile(id, registration.held.into_iter().map(ContainerId).collect());
+        Ok(())
+    }
+
+    /// Squares what a master believes it holds with the ledger.
+    fn reconcile(&mut self, id: AppId, mut held: BTreeSet<ContainerId>) {
+        for key in self.apps[&id].containers.clone() {
+            let container = &mut self.containers[key];
+            container.told = held.remove(&container.id);
+            if container.told {
+                self.give_notice(key);
+            } else if container.expires.is_some() {
+                self.stop(key, Cause::Cancelled, "the grant never reached the master");
+            } else {
+                self.offer(key);
+            }
+        }
+        self.account_for(id, held);
+    }
+
+    fn take_ask(&mut self, id: AppId, app: AppKey, ask: Ask) {
+        let name = ask.id;
+        if let Err(reason) = self.try_ask(id, app, ask) {
+            let session = self.app_mut(id).session.as_mut();
+            if let Some(dropped) = session.and_then(|session| session.asks.remove(&name)) {
+                self.remove_want(dropped);
+            }
+            if let Some(news) = self.news_for(id) {
+                news.rest.refused.push(Refusal { ask: name, reason });
+            }
+        }
+        self.touch(id);
+    }
+
+    fn try_ask(&mut self, id: AppId, app: AppKey, mut ask: Ask) -> Result<(), String> {
+        let Some(session) = &self.apps[&id].session else { return Ok(()) };
+        if let Some(&key) = session.asks.get(&ask.id) {
+            let want = &mut self.wants[key];
+            want.ask.total = ask.total;
+            if want.ask.avoid != ask.avoid {
+                want.ask.avoid = mem::take(&mut ask.avoid);
+                check::ask(&want.ask).map_err(|invalid| invalid.0)?;
+                self.scheduler.set_avoid(self.now, key, &want.ask.avoid);
+            }
+            self.scheduler.set_outstanding(self.now, key, want.outstanding().min(OUTSTANDING));
+            return Ok(());
+        }
+        if session.asks.len() >= ASKS {
+            return Err(format!("a master may make at most {ASKS} asks"));
+        }
+        check::ask(&ask).map_err(|invalid| invalid.0)?;
+        let want = Want { app: id, ask, granted: 0, master: false };
+        match self.scheduler.check_ask(app, &want.ask) {
+            Ok(()) => {}
+            // A running app does not fail because the node that it needs is away.
+            Err(refusal)
+                if refusal.kind == RefusalKind::NoNode
+                    && (self.recovery.is_active()
+                        || self.lost_shapes.holding(want.resources()) > 0) => {}
+            Err(refusal) => return Err(refusal.message),
+        }
+        let (name, key) = (want.ask.id, self.add_want(app, want));
+        self.app_mut(id).session.iter_mut().for_each(|session| {
+            session.asks.insert(name, key);
+        });
+        Ok(())
+    }
+
+    fn release(&mut self, id: AppId, container: ContainerId) {
+        match self.containers.find(container) {
+            Some(key) if self.containers[key].app == id && !self.containers[key].master => {
+                self.stop_released(key);
+            }
+            // It is not the master's to give back.
+            Some(_) => {}
+            None => {
+                let session = self.app_mut(id).session.as_mut();
+                if let Some(released) = session.and_then(|open| open.unclaimed.get_mut(&container))
+                {
+                    *released = true;
+                }
+            }
+        }
+    }
+
+    fn take_progress(&mut self, id: AppId, progress: Progress) -> Result<(), Status> {
+        progress.task_resources.iter().try_for_each(check::resources)?;
+        self.app_mut(id).record.progress = Some(progress);
+        self.touch(id);
+        Ok(())
+    }
+
+    fn take_checkpoint(&mut self, id: AppId, checkpoint: Checkpoint) -> Result<(), Status> {
+        let Checkpoint { serial, data } = checkpoint;
+        require_size("the checkpoint", data.len(), CHECKPOINT_BYTES)?;
+        let app = self.app_mut(id);
+        let attempt = app.record.attempt;
+        let Some(live) = app.live_mut() else { return Ok(()) };
+        // One that is sent again has been confirmed in the welcome, or is about to be.
+        if live
+            .checkpoint
+            .as_ref()
+            .is_none_or(|last| (last.attempt, last.serial) < (attempt, serial))
+        {
+            live.checkpoint = Some(CheckpointRecord { attempt, serial, data });
+            self.journal.store_checkpoint(id, attempt, serial);
+        }
+        Ok(())
+    }
+
+    pub(super) fn confirm_checkpoint(&mut self, id: AppId, attempt: u32, serial: u64) {
+        let app = self.apps.get_mut(&id).filter(|app| app.record.attempt == attempt);
+        if let Some(live) = app.filter(|app| app.master().is_some()).and_then(|app| app.live_mut())
+        {
+            live.checkpointed = Some(serial);
+            self.news_for(id).into_iter().for_each(|news| news.rest.checkpointed = Some(serial));
+        }
+    }
+
+    /// Sends a heartbeat, or gives the stream up if the master was last `heard` too long ago.
+    pub(super) fn keep_in_touch(&mut self, id: AppId, heard: Duration) {
+        let Some(session) = &self.apps[&id].session else { return };
+        let heartbeat = self.settings.timeouts.heartbeat;
+        if self.now.uptime >= self.silent_at(heard, SILENT_HEARTBEATS * heartbeat) {
+            self.close(session.stream, Some(Status::unavailable("the master fell silent")));
+        } else {
+            self.with_news.insert(id);
+            self.deadlines.set(Timer::Master(id), self.now.uptime + heartbeat);
+        }
+    }
+
+    /// Tells the master to exit.
+    pub(super) fn dismiss_master(&mut self, id: AppId, why: &str) {
+        self.deadlines.cancel(Timer::Master(id));
+        if let Some(session) = &self.apps[&id].session {
+            self.close(session.stream, Some(Status::permission_denied(why)));
+        }
+    }
+
+    pub(super) fn end_session(&mut self, id: AppId) {
+        self.drop_session_asks(id);
+        self.app_mut(id).session = None;
+        self.touch(id);
+    }
+
+    /// Withdraws all that the app waits for, its master included.
+    pub(super) fn drop_asks(&mut self, id: AppId) {
+        self.drop_session_asks(id);
+        if let Some(Attempt::Waiting { ask }) = self.apps[&id].live().map(|live| live.attempt) {
+            self.remove_want(ask);
+        }
+    }
+
+    fn drop_session_asks(&mut self, id: AppId) {
+        let asks = self.app_mut(id).session.as_mut().map(|session| mem::take(&mut session.asks));
+        asks.unwrap_or_default().into_values().for_each(|ask| self.remove_want(ask));
+    }
+}

@@ -1,0 +1,303 @@
+//! The ResourceManager's core: one leader's knowledge of the cluster, as a state machine.
+//!
+//! A turn is any number of calls to [`Cluster::handle`], then one to [`Cluster::settle`], which
+//! schedules, starts a commit and batches what each peer is told. The owner carries out the
+//! effects, and takes another turn at [`Cluster::next_deadline`] if nothing happens before.
+//!
+//! `app`, `node` and `container` hold the data. The other modules each add one subject's
+//! transitions to [`Cluster`].
+
+mod admin;
+mod amounts;
+mod app;
+mod attempts;
+mod check;
+mod container;
+mod deadlines;
+mod events;
+mod journal;
+mod masters;
+mod node;
+mod nodes;
+mod outgoing;
+mod placement;
+mod recovery;
+mod status;
+mod submit;
+mod upkeep;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    time::Duration,
+};
+
+use clew_proto::{AppId, ContainerId, Now, v1::NodeOrders};
+use clew_scheduler::{AppKey, Arena, AskKey, NodeKey, Proposal, Scheduler};
+use tonic::Status;
+
+use self::{
+    amounts::Shapes,
+    app::{App, Want},
+    container::Containers,
+    deadlines::{Deadlines, Timer},
+    journal::Journal,
+    node::Node,
+    recovery::Recovery,
+    watch::Watches,
+};
+pub use self::{
+    events::{CallId, Caller, Effect, Event, Peer, Reply, Request, StreamId},
+    outgoing::{News, Orders},
+};
+use crate::{Limits, Timeouts, records::ClusterRecord};
+
+/// Turns are at most a heartbeat apart. A gap of this many means that the leader itself stood
+/// still, and has yet to read what its peers sent meanwhile.
+const PAUSE_HEARTBEATS: u32 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// This leader's address and the name of its store, for `ClusterStatus`.
+    pub address: String,
+    pub store: String,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+}
+
+/// The hash maps are for lookups only, and are never iterated.
+pub struct Cluster {
+    settings: Settings,
+    scheduler: Box<dyn Scheduler + Send>,
+    epoch: u64,
+    leader_since_ms: u64,
+    now: Now,
+    /// Nobody's silence counts from before this.
+    awake_since: Duration,
+
+    apps: BTreeMap<AppId, Box<App>>,
+    last_app: AppId,
+    live_apps: Arena<AppKey, AppId>,
+    /// Oldest first.
+    ended_apps: VecDeque<AppId>,
+    /// By user and `Submission.key`.
+    submitted: HashMap<(String, Vec<u8>), AppId>,
+    wants: Arena<AskKey, Want>,
+    queue_file: Option<String>,
+
+    nodes: Arena<NodeKey, Node>,
+    node_names: BTreeMap<String, NodeKey>,
+    shapes: Shapes,
+    lost_shapes: Shapes,
+    open_nodes: usize,
+    avoided_nodes: BTreeSet<NodeKey>,
+
+    containers: Containers,
+    last_container: ContainerId,
+    /// The latest proposal that the ledger refused.
+    unsound: Option<Proposal>,
+
+    streams: HashMap<StreamId, Stream>,
+    recovery: Recovery,
+    journal: Journal,
+    deadlines: Deadlines,
+    watches: Watches,
+    /// What this turn has for nodes, and the apps whose masters have news.
+    orders: BTreeMap<StreamId, NodeOrders>,
+    with_news: BTreeSet<AppId>,
+    effects: VecDeque<Effect>,
+}
+
+enum Stream {
+    /// A node or a master that has not sent its first report.
+    Unregistered(Peer),
+    Node(NodeKey),
+    Master(AppId),
+    Watcher(AppId),
+}
+
+impl Cluster {
+    fn empty(
+        now: Now,
+        settings: Settings,
+        scheduler: Box<dyn Scheduler + Send>,
+        record: ClusterRecord,
+    ) -> Self {
+        Self {
+            settings,
+            scheduler,
+            epoch: record.epoch,
+            leader_since_ms: now.unix_ms,
+            now,
+            awake_since: now.uptime,
+            apps: BTreeMap::new(),
+            last_app: AppId(record.last_app),
+            live_apps: Arena::default(),
+            ended_apps: VecDeque::new(),
+            submitted: HashMap::new(),
+            wants: Arena::default(),
+            queue_file: None,
+            nodes: Arena::default(),
+            node_names: BTreeMap::new(),
+            shapes: Shapes::default(),
+            lost_shapes: Shapes::default(),
+            open_nodes: 0,
+            avoided_nodes: BTreeSet::new(),
+            containers: Containers::default(),
+            last_container: ContainerId::new(record.epoch, 0),
+            unsound: None,
+            streams: HashMap::new(),
+            recovery: Recovery::default(),
+            journal: Journal::default(),
+            deadlines: Deadlines::default(),
+            watches: Watches::default(),
+            orders: BTreeMap::new(),
+            with_news: BTreeSet::new(),
+            effects: VecDeque::new(),
+        }
+    }
+
+    pub fn handle(&mut self, now: Now, event: Event) {
+        self.advance(now);
+        match event {
+            Event::Call { call, caller, request } => {
+                if let Err(refusal) = self.serve(call, &caller, request) {
+                    self.reply(call, Err(refusal));
+                }
+            }
+            Event::Opened { stream, peer } => {
+                let opened = self.open(stream, peer);
+                self.close_if_refused(stream, opened);
+            }
+            Event::NodeReport { stream, report } => {
+                let heard = self.hear_node(stream, *report);
+                self.close_if_refused(stream, heard);
+            }
+            Event::MasterReport { stream, report } => {
+                let heard = self.hear_master(stream, *report);
+                self.close_if_refused(stream, heard);
+            }
+            Event::Closed(stream) => self.forget_stream(stream),
+            Event::Committed(result) => self.committed(result),
+        }
+    }
+
+    /// Ends a turn.
+    pub fn settle(&mut self, now: Now) {
+        self.advance(now);
+        while let Some(timer) = self.deadlines.pop_due(now.uptime) {
+            self.fire(timer);
+        }
+        self.expire_grants();
+        // Placing comes before storing, so that a submission and its first attempt share a commit.
+        self.schedule();
+        self.start_commit();
+        self.send_orders();
+        self.send_news();
+        self.send_statuses();
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// When, on [`Now::uptime`], the next turn is due at the latest.
+    pub fn next_deadline(&self) -> Duration {
+        let pulse = self.now.uptime + self.settings.timeouts.heartbeat;
+        self.deadlines.next().map_or(pulse, |next| next.min(pulse))
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Whether a stream from `peer` would be accepted.
+    pub fn check_peer(&self, peer: &Peer) -> Result<(), Status> {
+        match peer {
+            Peer::Node(_) => Ok(()),
+            Peer::Master(caller) => self.check_master(caller),
+            Peer::Watcher(app) => self.visible_app(*app).map(drop),
+        }
+    }
+
+    fn advance(&mut self, now: Now) {
+        let gap = now.uptime.saturating_sub(self.now.uptime);
+        if gap > PAUSE_HEARTBEATS * self.settings.timeouts.heartbeat {
+            self.awake_since = now.uptime;
+        }
+        self.now = now;
+    }
+
+    /// When a peer that was last heard at `heard` will have been silent for `limit`.
+    fn silent_at(&self, heard: Duration, limit: Duration) -> Duration {
+        heard.max(self.awake_since) + limit
+    }
+
+    fn serve(&mut self, call: CallId, caller: &Caller, request: Request) -> Result<(), Status> {
+        match request {
+            Request::Submit(submission) => self.submit(call, caller, *submission),
+            Request::Kill(app) => self.kill(call, caller, app),
+            Request::Move { app, queue } => self.move_app(call, caller, app, &queue),
+            Request::SetPriority { app, priority } => {
+                self.set_priority(call, caller, app, priority)
+            }
+            Request::Drain(drain) => self.drain(call, caller, &drain),
+            Request::Resume(node) => self.resume(call, caller, &node),
+            Request::ReloadQueues(text) => self.reload_queues(call, caller, text),
+        }
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        match timer {
+            Timer::NodeSilence(node) => self.check_node_silence(node),
+            Timer::Drain(node) => self.advance_drain(node),
+            Timer::Avoid(node) => self.stop_avoiding(node),
+            Timer::Master(app) => self.check_on_master(app),
+            Timer::Watch(app) => self.watches.hurry(app),
+            // Every turn does these. The timer is there to cause one.
+            Timer::Schedule | Timer::Commit => {}
+        }
+    }
+
+    fn reply(&mut self, call: CallId, result: Result<Reply, Status>) {
+        self.effects.push_back(Effect::Reply { call, result });
+    }
+
+    fn log(&mut self, text: String) {
+        self.effects.push_back(Effect::Log(text));
+    }
+
+    fn open(&mut self, stream: StreamId, peer: Peer) -> Result<(), Status> {
+        self.check_peer(&peer)?;
+        let opened = match peer {
+            Peer::Watcher(app) => {
+                self.watches.add(app, stream);
+                Stream::Watcher(app)
+            }
+            Peer::Node(_) | Peer::Master(_) => Stream::Unregistered(peer),
+        };
+        self.streams.insert(stream, opened);
+        Ok(())
+    }
+
+    fn close_if_refused(&mut self, stream: StreamId, result: Result<(), Status>) {
+        if let Err(refusal) = result {
+            self.close(stream, Some(refusal));
+        }
+    }
+
+    fn close(&mut self, stream: StreamId, error: Option<Status>) {
+        self.forget_stream(stream);
+        self.effects.push_back(Effect::Close { stream, error });
+    }
+
+    fn forget_stream(&mut self, stream: StreamId) {
+        match self.streams.remove(&stream) {
+            Some(Stream::Node(node)) => self.disconnect_node(node),
+            Some(Stream::Master(app)) => self.end_session(app),
+            Some(Stream::Watcher(app)) => self.watches.remove(app, stream),
+            // Both ends may close a stream at once.
+            Some(Stream::Unregistered(_)) | None => {}
+        }
+    }
+}

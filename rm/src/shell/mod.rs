@@ -1,0 +1,168 @@
+//! The core's surroundings: one task that owns it, and services that talk to that task.
+
+mod handle;
+mod services;
+mod term;
+
+use std::{fs, pin::pin, sync::Arc};
+
+use clew_net::{Credentials, TokenSigner, not_leader};
+use clew_proto::Now;
+use clew_scheduler::QueueConfig;
+use tokio::{net::TcpListener, sync::mpsc};
+use tonic::Status;
+
+pub use self::handle::Handle;
+use self::{handle::Input, term::Leadership};
+use crate::{
+    Config, Error,
+    cluster::{Cluster, Settings},
+    files::{FileService, Shelf},
+    store::{self, Store, StoreError, Term, View, Writer},
+};
+
+/// Inputs that may wait for the core. Beyond that, peers are held up by flow control.
+const INBOX: usize = 1024;
+
+/// Serves until `stop`, then resigns so that a standby takes over at once. Calls `ready` once it
+/// listens and, without etcd, leads.
+pub async fn run(
+    config: Config,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    config.check()?;
+    let credentials = Credentials::load(&config.credentials)?;
+    let (tokens, queues) = (credentials.token_signer()?, read_queues(&config)?);
+    let listening = async {
+        let listener = TcpListener::bind(config.listen).await?;
+        Ok((listener.local_addr()?, listener))
+    };
+    let (bound, listener) = listening.await.map_err(|error| Error::Listen(config.listen, error))?;
+    let address = match &config.advertise {
+        Some(address) => address.clone(),
+        None if bound.ip().is_unspecified() => {
+            let host = nix::unistd::gethostname().unwrap_or_default();
+            format!("{}:{}", host.display(), bound.port())
+        }
+        None => bound.to_string(),
+    };
+    let shelf = Shelf::open(&config.dir, config.limits.staged_files.0);
+    let shelf = Arc::new(shelf.map_err(|error| Error::Write(config.dir.clone(), error))?);
+    let store = Store::open(&config, &address)?;
+
+    let (core, inbox) = Handle::new(INBOX, store.view());
+    let files = FileService { shelf, tokens: credentials.tokens.clone(), core: core.clone() };
+    let routes = services::routes(core, files.clone());
+    let (timeouts, limits) = (config.timeouts.clone(), config.limits.clone());
+    let settings = Settings { address, store: store::describe(&config), timeouts, limits };
+    let mut shell = Shell { settings, queues, tokens, inbox, store, writer: None, seen_epoch: 0 };
+
+    let result = tokio::select! {
+        served = clew_net::serve(listener, &credentials, routes) => served.map_err(Error::from),
+        failure = shell.serve(config.etcd.is_some(), ready) => Err(failure.into()),
+        never = files.age_out(config.timeouts.staged_file) => never,
+        () = stop => Ok(()),
+    };
+    // Callers that are still connected must not wait for an answer.
+    drop(shell.inbox);
+    shell.store.close(shell.writer).await;
+    result
+}
+
+fn read_queues(config: &Config) -> Result<QueueConfig, Error> {
+    let Some(path) = &config.queues else { return Ok(QueueConfig::default()) };
+    let text = fs::read_to_string(path).map_err(|error| Error::Read(path.clone(), error))?;
+    QueueConfig::parse(&text).map_err(|error| Error::Queues(path.clone(), error))
+}
+
+struct Shell {
+    settings: Settings,
+    queues: QueueConfig,
+    tokens: TokenSigner,
+    inbox: mpsc::Receiver<Input>,
+    store: Store,
+    /// Set while this process leads.
+    writer: Option<Writer>,
+    /// The highest epoch that a node has named.
+    seen_epoch: u64,
+}
+
+impl Shell {
+    /// Stands by and leads in turn, until the store proves unusable.
+    async fn serve(&mut self, may_stand_by: bool, ready: impl FnOnce()) -> StoreError {
+        let mut ready = Some(ready);
+        loop {
+            if may_stand_by {
+                ready.take().into_iter().for_each(|ready| ready());
+            }
+            let cluster = match self.take_over(may_stand_by).await {
+                Ok(cluster) => cluster,
+                Err(failure) => return failure,
+            };
+            let (Some(cluster), Some(writer)) = (cluster, &self.writer) else { continue };
+            ready.take().into_iter().for_each(|ready| ready());
+            tracing::info!(epoch = cluster.epoch(), "leading");
+            for problem in cluster.cluster_status().problems {
+                tracing::warn!("{problem}");
+            }
+            let seen = Leadership::new(cluster, writer, &self.tokens).run(&mut self.inbox).await;
+            self.seen_epoch = self.seen_epoch.max(seen);
+            tracing::warn!("no longer leading");
+        }
+    }
+
+    /// Waits for a term and raises the epoch. `None` means that the term ended first.
+    async fn take_over(&mut self, may_stand_by: bool) -> Result<Option<Cluster>, StoreError> {
+        self.writer = None;
+        let view = self.store.view();
+        // A lone ResourceManager is about to lead, so its callers do better to wait.
+        let Term { mut records, writer } = if may_stand_by {
+            turning_away(&mut self.inbox, &view, self.store.lead()).await?
+        } else {
+            self.store.lead().await?
+        };
+        let writer = self.writer.insert(writer);
+        let change = records.raise_epoch(self.seen_epoch).map_err(|reason| {
+            StoreError(format!(
+                "its record \"cluster\" cannot be read: {reason}; run the release that wrote it, \
+                 or restore a backup into an empty store"
+            ))
+        })?;
+        let mut raised = writer.commit(vec![change.clone()]).await;
+        while let Err(trouble) = raised {
+            tracing::error!("cannot begin to lead: {trouble}");
+            view.set_trouble(Some(trouble));
+            let pause = tokio::time::timeout(self.settings.timeouts.heartbeat, writer.deposed());
+            if turning_away(&mut self.inbox, &view, pause).await.is_ok() {
+                return Ok(None);
+            }
+            raised =
+                turning_away(&mut self.inbox, &view, writer.commit(vec![change.clone()])).await;
+        }
+        view.set_trouble(None);
+        let scheduler = clew_scheduler::build(&self.queues);
+        Ok(Some(Cluster::recover(Now::real(), self.settings.clone(), scheduler, records)))
+    }
+}
+
+/// Points callers to the leader until `work` is done.
+async fn turning_away<T>(
+    inbox: &mut mpsc::Receiver<Input>,
+    view: &View,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = pin!(work);
+    loop {
+        tokio::select! {
+            biased;
+            done = &mut work => return done,
+            Some(input) = inbox.recv() => input.refuse(match view.trouble() {
+                None => not_leader(view.leader().as_deref()),
+                Some(trouble) => Status::unavailable(format!(
+                    "this ResourceManager cannot lead, as its store is failing: {trouble}"
+                )),
+            }),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A store's records in one file, to keep or to move to another store. Staged files are not in it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write as _},
+    path::Path,
+    time::Duration,
+};
+
+use clew_net::Sha256Writer;
+use prost::Message;
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Store, StoreError, embedded::Embedded, etcd};
+use crate::{
+    Config, Error,
+    records::{Backup, Change, Key, Records, Write},
+};
+
+const HEADER: &[u8] = b"clew backup 1\n";
+const CHECKSUM_BYTES: usize = 64;
+/// The cluster may have gone on after its backup. Nodes and users remember the epochs and app ids
+/// of that time, so a restored cluster skips this far ahead.
+const SKIPPED_EPOCHS: u64 = 1000;
+const SKIPPED_APPS: u64 = 1_000_000;
+const ELECTION: Duration = Duration::from_secs(10);
+
+/// Writes the store's records to `to`. etcd can be read while the cluster runs; redb only while
+/// its ResourceManager is stopped.
+pub async fn backup(config: &Config, to: &Path) -> Result<(), Error> {
+    config.check()?;
+    let backup = read_store(config).await?;
+    if backup.records.is_empty() {
+        return Err(StoreError("it is empty".into()).into());
+    }
+    let to = to.to_owned();
+    blocking(move || write_file(&backup, &to).map_err(|error| Error::Write(to, error))).await
+}
+
+/// Fills an empty store, which no ResourceManager may be using, from the backup at `from`.
+pub async fn restore(config: &Config, from: &Path) -> Result<(), Error> {
+    config.check()?;
+    let refuse = |why: &str| Error::Restore(from.to_owned(), why.to_owned());
+    let path = from.to_owned();
+    let bytes = blocking(move || fs::read(&path).map_err(|error| Error::Read(path, error))).await?;
+    let changes = parse(&bytes).and_then(changes).map_err(refuse)?;
+    let in_use = "the store is not empty; use a new directory or etcd prefix, and start no \
+                  ResourceManager on it before restoring";
+    if !read_store(config).await?.records.is_empty() {
+        return Err(refuse(in_use));
+    }
+
+    // It writes as the leader, so no ResourceManager sees half of it.
+    let mut store = Store::open(config, "restore")?;
+    let (result, writer) = match timeout(ELECTION, store.lead()).await {
+        Ok(Ok(term)) if term.records.is_empty() => {
+            (term.writer.commit(changes).await.map_err(Error::from), Some(term.writer))
+        }
+        Ok(Ok(term)) => (Err(refuse(in_use)), Some(term.writer)),
+        Ok(Err(failure)) => (Err(failure.into()), None),
+        Err(_) => (Err(store.view().trouble().map_or_else(|| refuse(in_use), Error::from)), None),
+    };
+    store.close(writer).await;
+    result
+}
+
+async fn read_store(config: &Config) -> Result<Backup, Error> {
+    let config = config.clone();
+    blocking(move || {
+        let mut backup = Backup::default();
+        let keep = |key: &str, value: &[u8]| drop(backup.records.insert(key.into(), value.into()));
+        match (&config.etcd, Embedded::new(&config.dir)) {
+            (Some(etcd), _) => etcd::read(etcd, keep)?,
+            (None, mut embedded) if embedded.exists() => embedded.read(keep)?,
+            (None, _) => {}
+        }
+        Ok(backup)
+    })
+    .await
+}
+
+fn write_file(backup: &Backup, path: &Path) -> io::Result<()> {
+    let mut content = [HEADER, &backup.encode_to_vec()].concat();
+    content.extend(checksum(&content).into_bytes());
+    let path = std::path::absolute(path)?;
+    let dir = path.parent().unwrap_or(&path);
+    // Only its owner can read it: submissions hold users' environments.
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(&content)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    File::open(dir)?.sync_all()
+}
+
+fn parse(bytes: &[u8]) -> Result<Backup, &'static str> {
+    if !bytes.starts_with(HEADER) {
+        return Err("it is not a backup in a format that this release reads");
+    }
+    let (content, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
+    let body = content.strip_prefix(HEADER).filter(|_| checksum(content).as_bytes() == sum);
+    body.and_then(|body| Backup::decode(body).ok()).ok_or("it is damaged or cut short")
+}
+
+/// The cluster's record comes last, as no ResourceManager leads a store that lacks it.
+fn changes(mut backup: Backup) -> Result<Vec<Change>, &'static str> {
+    let (mut records, key) = (Records::default(), Key::Cluster.to_string());
+    records.apply(&key, backup.records.remove(&key).as_deref());
+    let mut cluster = records.cluster.ok_or("this release cannot read its record \"cluster\"")?;
+    cluster.epoch += SKIPPED_EPOCHS;
+    cluster.last_app += SKIPPED_APPS;
+    let writes = backup.records.into_iter().map(|(key, value)| Write { key, value: Some(value) });
+    Ok(writes.chain([Key::Cluster.put(&cluster)]).map(|write| vec![write]).collect())
+}
+
+fn checksum(content: &[u8]) -> String {
+    let mut digest = Sha256Writer::new(io::sink());
+    digest.write_all(content).expect("a sink takes everything");
+    digest.finish().1
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    spawn_blocking(work).await.expect("the work does not panic")
+}
