@@ -1,38 +1,38 @@
 //! The privileged parent of every container.
+//!
+//! It has three kinds of thread. The `server` talks to the NodeManager. Each container has a
+//! `runner`, which takes one `task` after another through the same steps. The `monitor` measures
+//! the tasks that last. They meet in each container's `ledger`, and none waits for another.
 
+mod cgroup;
+mod connection;
+mod container;
+mod error;
+mod group;
+mod identity;
 pub mod layout;
+mod ledger;
+mod log;
+mod mark;
+mod monitor;
+mod node;
+mod outbox;
+mod output;
+mod processes;
+mod program;
+mod runner;
+mod server;
 mod settings;
+mod subtree;
+mod survey;
+#[allow(unsafe_code)]
+mod sys;
+mod task;
+mod wake;
+mod watched;
+mod workdir;
 
+pub use error::Error;
+pub use node::run;
 pub use settings::{Config, Enforcement, Settings};
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-/// What this host lets this process enforce.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Survey {
-    /// `Cgroup` or `Monitor`; `None` if the launcher would refuse to start.
-    pub mode: Option<Enforcement>,
-    /// How processes would be tracked, or why the launcher would refuse.
-    pub detail: String,
-    pub findings: Vec<Finding>,
-}
-
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Finding {
-    pub what: String,
-    pub ok: bool,
-    pub detail: String,
-    /// Empty if `ok`.
-    pub fix: String,
-}
-
-/// Serves the node's directory until SIGTERM or SIGINT.
-pub fn run(_config: Config) -> Result<(), Error> {
-    Err(Error("this build cannot launch containers".into()))
-}
-
-pub fn survey(_settings: &Settings) -> Survey {
-    Survey { mode: None, detail: "this build cannot launch containers".into(), findings: Vec::new() }
-}
+pub use survey::{Finding, Survey, survey};

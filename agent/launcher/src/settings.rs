@@ -5,6 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clew_config::Size;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The node's directory. It has one launcher at a time, which the caller must see to.
@@ -27,12 +29,16 @@ pub struct Settings {
     pub log_cap: Size,
     /// Processes and threads of one task.
     pub max_pids: u64,
-    /// How often a busy task is measured.
+    /// The longest that a task goes unmeasured, and the time between usage reports.
     #[serde(with = "humantime_serde")]
     pub sample_interval: Duration,
     /// For the work directory of a task that names no limit of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_limit: Option<Size>,
+    /// With less memory available than this, tasks that burst are preempted. By default, a
+    /// twentieth of the host's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_reserve: Option<Size>,
 }
 
 /// The mode to ask for.
@@ -57,6 +63,22 @@ impl Default for Settings {
             max_pids: 4096,
             sample_interval: Duration::from_secs(1),
             disk_limit: None,
+            memory_reserve: None,
         }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<()> {
+        let (tick, day) = (Duration::from_millis(10), Duration::from_secs(86_400));
+        let rules = [
+            (self.kill_grace <= day, "kill_grace must be at most 24h"),
+            (self.log_cap >= Size(1 << 10), "log_cap must be at least 1K"),
+            (self.max_pids > 0, "max_pids must be at least 1"),
+            ((tick..=day).contains(&self.sample_interval), "sample_interval must be 10ms to 24h"),
+            (self.disk_limit != Some(Size(0)), "disk_limit must be above 0, or left out"),
+        ];
+        let broken = rules.iter().find(|(holds, _)| !holds);
+        broken.map_or(Ok(()), |(_, rule)| Err(Error(format!("containers.{rule}"))))
     }
 }
