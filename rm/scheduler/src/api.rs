@@ -217,3 +217,9 @@ pub enum RefusalKind {
     /// The new configuration has no place for apps that exist.
     InUse,
 }
+
+impl RefusalKind {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { kind: self, message: message.into() }
+    }
+}

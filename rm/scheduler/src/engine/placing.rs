@@ -1,0 +1,88 @@
+//! Giving free room to the first in line.
+
+use super::{Engine, claims::ClaimKey};
+use crate::{AskKey, NodeKey, Proposal, amount::Amount};
+
+/// Where the room of the latest placement came from.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Offer {
+    #[default]
+    Free,
+    /// It is as near as the ask wanted.
+    Preferred,
+    Claimed(ClaimKey),
+}
+
+impl Engine {
+    /// Each turn of the loop that places nothing takes an ask or a shape out of line.
+    pub(super) fn place(&mut self) -> Option<Proposal> {
+        self.offer = Offer::Free;
+        loop {
+            let fitting = self.shapes.survey(&self.nodes);
+            let key = self.accounts.first_ask(self.accounts.root(), fitting, &|key| {
+                let (ask, size) = (&self.asks[key], self.size_of(key));
+                !self.shapes.shares_its_bit(ask.shape)
+                    || self.shapes[ask.shape].fits
+                        && self.accounts.limit_against(ask.account, size).is_none()
+            })?;
+            let ask = &self.asks[key];
+            if let Some(limit) = self.accounts.limit_against(ask.account, self.size_of(key)) {
+                let admitted = self.shapes.those(|size| self.accounts[limit].admits(size));
+                self.accounts.hide(limit, !admitted);
+                continue;
+            }
+            let proposal = if ask.gang && ask.outstanding > 1 {
+                self.place_gang(key).map(|nodes| Proposal::PlaceGang { ask: key, nodes })
+            } else {
+                self.place_one(key).map(|node| Proposal::Place { ask: key, node })
+            };
+            if proposal.is_some() {
+                return proposal;
+            }
+        }
+    }
+
+    /// Puts the ask to sleep if it finds no node.
+    fn place_one(&mut self, key: AskKey) -> Option<NodeKey> {
+        let ask = &self.asks[key];
+        if ask.locality.is_some() {
+            return self.place_near(key);
+        }
+        let (shape, master) = (ask.shape, ask.master);
+        let turn = self.shapes.take_turn(shape, &self.nodes)?;
+        if !master {
+            return Some(turn);
+        }
+        let nodes = std::iter::once(turn).chain(self.shapes[shape].nodes(&self.nodes));
+        let node = { nodes }.find(|&node| self.master_may_take(key, node));
+        if node.is_none() {
+            let nap = self.sleep(key, None);
+            self.hope(nap);
+        }
+        node
+    }
+
+    /// Likewise.
+    fn place_gang(&mut self, key: AskKey) -> Option<Vec<NodeKey>> {
+        let preferred = self.preferred_nodes(key);
+        let (ask, mut places) = (&self.asks[key], Vec::new());
+        let shape = &self.shapes[ask.shape];
+        let whole = shape.size.times(ask.outstanding);
+        if self.accounts.limit_against(ask.account, &whole).is_none() {
+            let others = shape.nodes(&self.nodes).filter(|node| !preferred.contains(node));
+            let others = others.take(if self.is_strict(key) { 0 } else { usize::MAX });
+            let near = preferred.iter().copied().filter(|&node| shape.fits_on(&self.nodes[node]));
+            let copies = |room: &Amount| shape.size.copies_in(room).min(ask.outstanding) as usize;
+            let all = near.chain(others);
+            let all =
+                all.flat_map(|node| std::iter::repeat_n(node, copies(&self.nodes[node].room)));
+            places.extend(all.take(ask.outstanding as usize));
+        }
+        if places.len() as u64 == ask.outstanding {
+            return Some(places);
+        }
+        let nap = self.sleep(key, None);
+        self.hope(nap);
+        None
+    }
+}
