@@ -26,6 +26,7 @@ use crate::{
 const NAME_BYTES: usize = 60;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Start a private one-node cluster for this command alone
     #[arg(long)]
