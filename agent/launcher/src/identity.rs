@@ -93,6 +93,16 @@ impl User {
         setfsgid(ours.0);
         result
     }
+
+    /// As [`Self::act`], but if we are root no directory is closed to `work`. It gains no right to
+    /// change anything.
+    pub fn inspect<T>(self, work: impl FnOnce() -> T) -> T {
+        self.act(|| {
+            // This fails for an ordinary user, whose tasks can hide files only from themselves.
+            _ = caps::raise(None, CapSet::Effective, Capability::CAP_DAC_READ_SEARCH);
+            work()
+        })
+    }
 }
 
 /// Sets, once, all that the calling thread's children can inherit from it. The thread keeps its

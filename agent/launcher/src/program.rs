@@ -102,14 +102,16 @@ impl Invocation<'_> {
         clip(&mut name, NAME_BYTES);
         let dir = path(&self.program.dir);
         let found = self.paths.iter().map(|each| dir.join(path(each))).find(|each| each.exists());
-        let lacks = found.as_deref().and_then(missing_interpreter);
-        let (code, why) = match (errno, found, lacks) {
+        let fault = found.as_deref().and_then(first_line_fault);
+        let (code, why) = match (errno, found, fault) {
             // An entry of PATH that the user may not search gives EACCES too.
             (Errno::ENOENT | Errno::EACCES, None, _) if searched => {
                 (Exit::NOT_FOUND, "not found in PATH".into())
             }
             (Errno::ENOENT, None, _) => (Exit::NOT_FOUND, "no such file".into()),
-            (Errno::ENOENT | Errno::EACCES, _, Some(why)) => (Exit::NOT_EXECUTABLE, why),
+            (Errno::ENOENT | Errno::EACCES | Errno::ENOEXEC, _, Some(why)) => {
+                (Exit::NOT_EXECUTABLE, why)
+            }
             (Errno::ENOENT, ..) => {
                 (Exit::NOT_EXECUTABLE, "the loader that it was linked for is missing".into())
             }
@@ -130,7 +132,7 @@ impl Invocation<'_> {
 }
 
 /// What is wrong with a script's `#!` line, if anything.
-fn missing_interpreter(script: &Path) -> Option<String> {
+fn first_line_fault(script: &Path) -> Option<String> {
     // Opening a device or a FIFO could block, or do something.
     fs::metadata(script).ok().filter(fs::Metadata::is_file)?;
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -138,6 +140,9 @@ fn missing_interpreter(script: &Path) -> Option<String> {
     let mut start = Vec::new();
     file.take(INTERPRETER_LINE_BYTES).read_to_end(&mut start).ok()?;
     let start = String::from_utf8_lossy(&start);
+    if start.starts_with("\u{feff}#!") {
+        return Some("a byte order mark hides its #! line; save it without one".into());
+    }
     let line = start.strip_prefix("#!")?.split('\n').next()?;
     let interpreter = line.split([' ', '\t']).find(|word| !word.is_empty())?;
     if interpreter.ends_with('\r') {

@@ -57,12 +57,12 @@ impl WorkDir {
         stamp(&self.dir).ok() != Some(self.as_new)
     }
 
-    /// The disk space under it that its user can see. `None` if it moved under our feet.
+    /// The disk space under it. `None` if it moved under our feet.
     pub fn size(&self) -> Option<u64> {
         let mut sizer = Sizer::default();
         if self.touched() {
             let top = self.dir.try_clone().ok()?.into();
-            self.user.act(|| walk(top, &mut sizer)).ok()?;
+            self.user.inspect(|| walk(top, &mut sizer)).ok()?;
         }
         Some(sizer.bytes)
     }
