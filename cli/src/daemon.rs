@@ -9,9 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    signal::{self, Signal},
+use nix::{
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        signal::{self, Signal},
+    },
+    unistd::getpid,
 };
 use serde::de::DeserializeOwned;
 
@@ -34,6 +37,7 @@ pub struct Args {
 pub async fn resourcemanager(args: Args) -> Result<Code> {
     let config: clew_rm::Config = load_in_place(&args.config)?;
     let _claim = args.settle_in(&PidFile::daemon(&config.dir))?;
+    Lifeline::open()?.watch();
     let mut interrupts = Interrupts::catch()?;
     clew_rm::run(config, say_ready, async { _ = interrupts.next().await }).await?;
     Ok(0)
@@ -48,6 +52,7 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     ];
     let config = node_config(&args)?;
     let _claim = args.settle_in(&PidFile::daemon(&config.dir))?;
+    Lifeline::open()?.watch();
     let mut interrupts = Interrupts::catch()?;
     clew_agent::run(config, launcher.into(), say_ready, async { _ = interrupts.next().await })
         .await?;
@@ -57,7 +62,8 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
 pub fn launcher(args: Args) -> Result<Code> {
     let config = node_config(&args)?;
     let _claim = args.settle_in(&PidFile::launcher(&config.dir))?;
-    clew_launcher::run(config.launcher())?;
+    let lifeline = Lifeline::open()?;
+    clew_launcher::run(config.launcher(), || lifeline.watch())?;
     Ok(0)
 }
 
@@ -88,17 +94,24 @@ impl Args {
 
         let dir = pid_file.dir();
         fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-        let claim = pid_file.claim(process::id())?;
-        if let Some(lifeline) = env::var_os(LIFELINE) {
-            let lifeline =
-                File::open(lifeline).context("the cluster that started this daemon is gone")?;
-            thread::spawn(move || {
-                lifeline
-                    .lock_shared()
-                    .is_ok_and(|()| signal::kill(nix::unistd::getpid(), Signal::SIGTERM).is_ok())
-            });
-        }
-        Ok(claim)
+        pid_file.claim(process::id())
+    }
+}
+
+/// The daemon's end of [`LIFELINE`], if a private cluster started it.
+struct Lifeline(Option<File>);
+
+impl Lifeline {
+    fn open() -> Result<Self> {
+        let file = env::var_os(LIFELINE).map(File::open).transpose();
+        file.map(Self).context("the cluster that started this daemon is gone")
+    }
+
+    fn watch(self) {
+        let Some(file) = self.0 else { return };
+        thread::spawn(move || {
+            file.lock_shared().is_ok_and(|()| signal::kill(getpid(), Signal::SIGTERM).is_ok())
+        });
     }
 }
 

@@ -41,7 +41,7 @@ fn a_script_saved_with_crlf_says_so() {
     clew.write("job.sh", "#!/bin/sh\r\necho hi\r\n");
     fs::set_permissions(clew.path("job.sh"), fs::Permissions::from_mode(0o755)).unwrap();
     let ran = clew.run("run --local -- ./job.sh");
-    assert!(matches!(ran.code, 126 | 127) && ran.stderr.contains("CR"), "{ran:?}");
+    assert!(ran.code == 126 && ran.stderr.contains("carriage return"), "{ran:?}");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a5_an_unfollowed_log_keeps_its_tail_and_marks_the_cut() {
     cluster.run("app wait 1").ok();
     let logs = cluster.run("logs 1").fails(1, &["some output of task 0 is missing"]).stdout;
     assert!(
-        logs.starts_with("1\n2\n") && logs.ends_with("\n3000000\n") && logs.len() < 3 << 20,
+        logs.ends_with("\n3000000\n") && (3 << 18..=1 << 20).contains(&logs.len()),
         "{}",
         logs.len()
     );

@@ -52,8 +52,8 @@ pub struct Node {
 /// Runs the node's containers until SIGTERM or SIGINT, then stops them and returns.
 ///
 /// It takes over the process: its signals, its children, its umask. Call it before any thread is
-/// started, or nothing will clean up after a SIGKILL until the next start.
-pub fn run(Config { dir, settings }: Config) -> Result<()> {
+/// started, or nothing will clean up after a SIGKILL until the next start. `ready` may start some.
+pub fn run(Config { dir, settings }: Config, ready: impl FnOnce()) -> Result<()> {
     survey::check(&settings)?;
     let signals = catch_signals().cannot("catch signals")?;
     let dir = prepare(&dir)?;
@@ -70,7 +70,7 @@ pub fn run(Config { dir, settings }: Config) -> Result<()> {
     };
     let janitor = Janitor::hire(&tenancy, clean_up).cannot("start the janitor");
     let janitor = janitor.inspect_err(|error| tracing::warn!("{error}"));
-    let served = serve(dir.clone(), settings, tracker.clone(), &signals);
+    let served = serve(dir.clone(), settings, tracker.clone(), &signals, ready);
     janitor.into_iter().for_each(Janitor::dismiss);
     clean_up();
     served
@@ -81,6 +81,7 @@ fn serve(
     settings: Settings,
     tracker: Arc<Tracker>,
     signals: &UnixStream,
+    ready: impl FnOnce(),
 ) -> Result<()> {
     if tracker.needs_subreaper() {
         prctl::set_child_subreaper(true).cannot("become a subreaper")?;
@@ -92,6 +93,7 @@ fn serve(
     let enforcement = tracker.enforcement();
     tracing::info!(mode = ?enforcement.mode(), "ready: {}", enforcement.detail);
     let node = Node { dir, settings, tracker, inheritance, outbox, monitor };
+    ready();
     Server::new(Arc::new(node), listener).serve(signals);
     Ok(())
 }

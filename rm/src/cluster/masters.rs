@@ -189,7 +189,10 @@ impl Cluster {
         }
         check::ask(&ask).map_err(|invalid| invalid.0)?;
         let want = Want { app: id, ask, granted: 0, master: false };
-        match self.scheduler.check_ask(app, &want.ask) {
+        let master =
+            self.apps[&id].live().and_then(|live| live.submission.master_resources.as_ref());
+        let beside = || master.map_or(Ok(()), |it| self.check_side_by_side(it, want.resources()));
+        match self.scheduler.check_ask(app, &want.ask).and_then(|()| beside()) {
             Ok(()) => {}
             // A running app does not fail because the node that it needs is away.
             Err(refusal)

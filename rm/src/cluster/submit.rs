@@ -92,15 +92,21 @@ impl Cluster {
             Ok(queue) if self.recovery.is_active() => Ok(queue),
             Ok(queue) => {
                 let mut tasks = admission.expected.iter().flat_map(|ask| ask.resources.as_slice());
-                tasks.try_for_each(|task| self.check_side_by_side(admission.master, task))?;
+                tasks
+                    .try_for_each(|task| self.check_side_by_side(admission.master, task))
+                    .map_err(check::refused)?;
                 Ok(queue)
             }
         }
     }
 
-    fn check_side_by_side(&self, master: &Resources, task: &Resources) -> Result<(), Status> {
+    pub(super) fn check_side_by_side(
+        &self,
+        master: &Resources,
+        task: &Resources,
+    ) -> Result<(), Refusal> {
         let Some(node) = self.shapes.contested(master, task) else { return Ok(()) };
-        Err(Status::failed_precondition(format!(
+        Err(RefusalKind::NoNode.because(format!(
             "the master ({master}) and one container ({task}) can never run at the same time: the \
              only node that can hold them has {node}"
         )))
