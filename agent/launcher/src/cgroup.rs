@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::FileExt,
@@ -177,7 +177,10 @@ impl Cgroup {
     }
 
     fn read(&self, file: &str) -> Option<String> {
-        io::read_to_string(self.open(file, OFlags::RDONLY).ok()?).ok()
+        let mut text = String::with_capacity(4096);
+        // A bare file would first be asked for its size and position, which it does not have.
+        self.open(file, OFlags::RDONLY).ok()?.take(u64::MAX).read_to_string(&mut text).ok()?;
+        Some(text)
     }
 
     fn write(&self, file: &str, value: &str) -> io::Result<()> {

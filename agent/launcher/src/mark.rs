@@ -6,8 +6,11 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
-    sync::atomic::{AtomicU32, Ordering},
+    fs, process,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use nix::{
@@ -74,13 +77,16 @@ impl Mark {
 
     /// Kills and reaps all that have this mark. The task's first process must be reaped already.
     pub fn clear(self) {
-        clear(|mark| mark == self);
+        if may_have_orphans() {
+            clear(|mark| mark == self);
+        }
     }
 
     fn read(pid: Pid) -> Option<Self> {
+        static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
         let limit = match sys::lock_limit(pid) {
             // Root runs other users' tasks, and may lack CAP_SYS_RESOURCE.
-            Err(Errno::EPERM) if geteuid().is_root() => {
+            Err(Errno::EPERM) if *IS_ROOT => {
                 match Process::new(pid.as_raw()).ok()?.limits().ok()?.max_file_locks.soft_limit {
                     LimitValue::Value(limit) => limit,
                     LimitValue::Unlimited => RLIM_INFINITY,
@@ -111,6 +117,17 @@ impl Census {
         let [first, last] = [0, i32::MAX].map(|pid| (mark, Pid::from_raw(pid)));
         self.0.range(first..=last).map(|&(_, pid)| pid)
     }
+}
+
+/// Spares most tasks a census, which costs a call for each process of the host. Whatever outlives
+/// a task's first process descends from a child of our first thread, or of the task's own thread.
+fn may_have_orphans() -> bool {
+    let first = format!("/proc/self/task/{}/children", process::id());
+    // A list may skip a child when another is reaped meanwhile, so any mark at all counts.
+    let has_mark = |pid: &str| pid.parse().ok().map(Pid::from_raw).and_then(Mark::read).is_some();
+    [&*first, "/proc/thread-self/children"].iter().any(|list| {
+        fs::read_to_string(list).ok().is_none_or(|pids| pids.split_whitespace().any(has_mark))
+    })
 }
 
 fn clear(doomed: impl Fn(Mark) -> bool) {

@@ -177,10 +177,7 @@ impl Watched {
         let moved = [state.usage.read_bytes, state.usage.written_bytes].into_iter().flatten();
         let of_files = state.peak_cache_bytes + moved.sum::<u64>() + CODE_BYTES;
         drop(state);
-        // Anonymous pages come one to a fault, and mapped files many. Far more faults than pages
-        // are the sum of many processes, and prove nothing about the largest.
-        let anonymous = peak.saturating_sub(of_files).min(faulted);
-        if anonymous <= self.limits.memory_bytes || faulted > 2 * peak {
+        if anonymous_part(peak, faulted, of_files) <= self.limits.memory_bytes {
             return;
         }
         // A vfork child starts with its parent's peak.
@@ -191,6 +188,15 @@ impl Watched {
     }
 }
 
+/// How much of the largest process's `peak` was surely its own memory, and not mapped files.
+///
+/// Anonymous pages come one to a fault, and files many. So a peak far above what was `faulted` in
+/// is mostly files, and one far below is a sum over many processes. Neither proves anything.
+fn anonymous_part(peak: u64, faulted: u64, of_files: u64) -> u64 {
+    let telling = (peak / 2..=peak * 2).contains(&faulted);
+    if telling { peak.saturating_sub(of_files).min(faulted) } else { 0 }
+}
+
 fn from_rusage(rusage: &libc::rusage) -> Usage {
     let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     Usage {
@@ -198,5 +204,19 @@ fn from_rusage(rusage: &libc::rusage) -> Usage {
         read_bytes: Some(rusage.ru_inblock as u64 * 512),
         written_bytes: Some(rusage.ru_oublock as u64 * 512),
         ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_peak_that_came_page_by_page_counts_as_memory() {
+        assert_eq!(anonymous_part(202, 200, 16), 186);
+        // A mapped file, 16 pages to a fault.
+        assert_eq!(anonymous_part(4000, 250, 16), 0);
+        // One process that maps a file, and thousands of small ones.
+        assert_eq!(anonymous_part(200, 900, 16), 0);
     }
 }

@@ -1,7 +1,5 @@
 //! The limits that hold in every mode.
 
-use std::fs::File;
-
 use clew_proto::v1::{Exit, Limits, exit::Cause};
 use clew_test_support::is_alive;
 use libc::{MAP_ANONYMOUS, MAP_NORESERVE, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED};
@@ -24,13 +22,10 @@ in_every_mode!(
     usage_is_reported_while_a_task_runs_and_at_its_end,
 );
 
-/// Perl that maps `mib` of a descriptor, or of memory if that is -1.
-fn map(mib: u64, flags: i32, fd: i32) -> String {
-    let protection = libc::PROT_READ | if fd < 0 { libc::PROT_WRITE } else { 0 };
-    format!(
-        "syscall({}, 0, {mib} << 20, {protection}, {flags}, {fd}, 0) != -1 or die $!;",
-        libc::SYS_mmap
-    )
+/// Perl that maps `mib` of memory.
+fn map(mib: u64, flags: i32) -> String {
+    let (call, protection) = (libc::SYS_mmap, libc::PROT_READ | libc::PROT_WRITE);
+    format!("syscall({call}, 0, {mib} << 20, {protection}, {flags}, -1, 0) != -1 or die $!;")
 }
 
 #[track_caller]
@@ -67,8 +62,7 @@ fn processes_are_added_up(mode: Mode) {
 }
 
 fn shared_memory_counts(mode: Mode) {
-    let script =
-        format!("perl -e '{} sleep'", map(64, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1));
+    let script = format!("perl -e '{} sleep'", map(64, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE));
     assert_out_of_memory(&Node::start(mode, "").run(&script, sized(32, 1000)), 32);
 }
 
@@ -79,22 +73,9 @@ fn page_cache_does_not_count(mode: Mode) {
     assert!(exit.succeeded() && exit.peak_memory_bytes() < Some(32 * MIB), "{exit:?}");
 }
 
-/// Its peak looks like that of a hog which no sample saw.
-#[test]
-fn a_large_mapped_file_is_not_taken_for_an_overrun() {
-    let mut node = Node::start(Mode::User, "sample_interval = '1h'");
-    let path = node.site.shared.join("file");
-    File::create(&path).unwrap().set_len(400 * MIB).unwrap();
-    std::io::copy(&mut File::open(path).unwrap(), &mut std::io::sink()).unwrap();
-    let script = format!("perl -e '{}' <$S/file", map(400, MAP_SHARED | MAP_POPULATE, 0));
-    for _ in 0..5 {
-        assert_eq!(node.output(&script, sized(8, 1000)), "");
-    }
-}
-
 fn shared_pages_count_once_and_address_space_not_at_all(mode: Mode) {
     let mut node = Node::start(mode, "sample_interval = '50ms'");
-    let reserve = map(10 << 10, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    let reserve = map(10 << 10, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
     let script = format!(
         r#"perl -e '$x = "x"; $x x= 150 << 20; {reserve} fork or sleep for 1..10; print "forked\n"; close STDOUT;
            select undef, undef, undef, 0.01 while 1'"#
