@@ -1,11 +1,15 @@
 //! Finding the ResourceManager that leads, and finding the next when it falls.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 use tonic::Status;
 
 use crate::{Dialer, Link, Role, describe, is_transient};
@@ -14,6 +18,8 @@ const LEADER_HEADER: &str = "clew-leader";
 /// The pause after each round of addresses starts short, for a planned handover, and doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A dead machine refuses no connection. After this long the next address is dialled as well.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 /// A standby's answer to a call that only the leader can serve.
 pub fn not_leader(leader: Option<&str>) -> Status {
@@ -33,6 +39,15 @@ pub struct Leader {
     addresses: Arc<[String]>,
     last: Arc<Mutex<Option<(String, Link)>>>,
 }
+
+/// Connections under way. They outlast a round, so that a silent machine holds up only the first.
+#[derive(Default)]
+struct Dials {
+    addresses: BTreeSet<String>,
+    tasks: JoinSet<Dialed>,
+}
+
+type Dialed = (String, Result<Link, Status>);
 
 impl Leader {
     pub fn new(dialer: Dialer, addresses: Vec<String>) -> Self {
@@ -58,16 +73,28 @@ impl Leader {
         F: Future<Output = Result<T, Status>>,
     {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let (mut dials, mut problems) = (Dials::default(), BTreeMap::new());
         loop {
-            let mut problems = Vec::new();
             let mut untried: Vec<String> = self.addresses.iter().rev().cloned().collect();
-            let mut tried = Vec::new();
             untried.extend(self.remembered().map(|(address, _)| address));
-            while let Some(address) = untried.pop() {
-                if tried.contains(&address) {
-                    continue;
-                }
-                let result = match self.link(&address).await {
+            let mut tried = Vec::new();
+            let last_round = started.elapsed() >= patience;
+            loop {
+                untried.retain(|address| {
+                    !tried.contains(address) && !dials.addresses.contains(address)
+                });
+                let next = untried.pop();
+                let wait = match &next {
+                    Some(_) => HEAD_START,
+                    None if last_round => Duration::MAX,
+                    None => Duration::ZERO,
+                };
+                let (address, link) = match self.reach(next, &mut dials, wait).await {
+                    Some(reached) => reached,
+                    None if wait == HEAD_START => continue,
+                    None => break,
+                };
+                let result = match link {
                     Ok(link) => call(link).await,
                     Err(status) => Err(status),
                 };
@@ -79,13 +106,14 @@ impl Leader {
                             .get(LEADER_HEADER)
                             .and_then(|header| header.to_str().ok());
                         untried.extend(named.map(str::to_owned));
-                        problems.push(describe(&status));
+                        problems.insert(address.clone(), describe(&status));
                     }
                     answer => return answer,
                 }
                 tried.push(address);
             }
-            if started.elapsed() >= patience {
+            if last_round {
+                let mut problems: Vec<_> = problems.into_values().collect();
                 problems.dedup();
                 return Err(Status::unavailable(problems.join("; ")));
             }
@@ -99,13 +127,28 @@ impl Leader {
         self.remember(None);
     }
 
-    async fn link(&self, address: &str) -> Result<Link, Status> {
-        if let Some((_, link)) = self.remembered().filter(|(last, _)| last == address) {
-            return Ok(link);
+    /// Dials `next`, and waits for whichever dial ends first.
+    async fn reach(
+        &self,
+        next: Option<String>,
+        dials: &mut Dials,
+        wait: Duration,
+    ) -> Option<Dialed> {
+        if let Some(address) = next {
+            if let Some((_, link)) = self.remembered().filter(|(last, _)| *last == address) {
+                return Some((address, Ok(link)));
+            }
+            let dialer = self.dialer.clone();
+            dials.addresses.insert(address.clone());
+            dials.tasks.spawn(async move {
+                let link = dialer.connect(&address, Role::ResourceManager).await;
+                (address, link)
+            });
         }
-        let link = self.dialer.connect(address, Role::ResourceManager).await?;
-        self.remember(Some((address.to_owned(), link.clone())));
-        Ok(link)
+        let (address, link) = timeout(wait, dials.tasks.join_next()).await.ok()??.ok()?;
+        dials.addresses.remove(&address);
+        self.remember(link.clone().ok().map(|link| (address.clone(), link)));
+        Some((address, link))
     }
 
     fn remembered(&self) -> Option<(String, Link)> {
