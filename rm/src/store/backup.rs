@@ -1,13 +1,15 @@
 //! A store's records in one file, to keep or to move to another store. Staged files are not in it.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write as _},
+    fmt,
+    fs::File,
+    io::{self, Read, Write as _},
     path::Path,
     time::Duration,
 };
 
 use clew_net::Sha256Writer;
+use clew_proto::plural;
 use prost::Message;
 use tokio::{task::spawn_blocking, time::timeout};
 
@@ -18,6 +20,7 @@ use crate::{
 };
 
 const HEADER: &[u8] = b"clew backup 1\n";
+const ANY_HEADER: &[u8] = b"clew backup ";
 const CHECKSUM_BYTES: usize = 64;
 /// The cluster may have gone on after its backup. Nodes and users remember the epochs and app ids
 /// of that time, so a restored cluster skips this far ahead.
@@ -25,25 +28,35 @@ const SKIPPED_EPOCHS: u64 = 1000;
 const SKIPPED_APPS: u64 = 1_000_000;
 const ELECTION: Duration = Duration::from_secs(10);
 
+/// What a backup holds.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Contents {
+    pub apps: u64,
+    pub nodes: u64,
+}
+
 /// Writes the store's records to `to`. etcd can be read while the cluster runs; redb only while
 /// its ResourceManager is stopped.
-pub async fn backup(config: &Config, to: &Path) -> Result<(), Error> {
+pub async fn backup(config: &Config, to: &Path) -> Result<Contents, Error> {
     config.check()?;
     let backup = read_store(config).await?;
     if backup.records.is_empty() {
-        return Err(StoreError("it is empty".into()).into());
+        return Err(StoreError("it is empty; check the config's dir or etcd.prefix".into()).into());
     }
-    let to = to.to_owned();
-    blocking(move || write_file(&backup, &to).map_err(|error| Error::Write(to, error))).await
+    let (to, contents) = (to.to_owned(), Contents::of(&backup));
+    blocking(move || write_file(&backup, &to).map_err(|error| Error::Write(to, error))).await?;
+    Ok(contents)
 }
 
 /// Fills an empty store, which no ResourceManager may be using, from the backup at `from`.
-pub async fn restore(config: &Config, from: &Path) -> Result<(), Error> {
+pub async fn restore(config: &Config, from: &Path) -> Result<Contents, Error> {
     config.check()?;
     let refuse = |why: &str| Error::Restore(from.to_owned(), why.to_owned());
     let path = from.to_owned();
-    let bytes = blocking(move || fs::read(&path).map_err(|error| Error::Read(path, error))).await?;
-    let changes = parse(&bytes).and_then(changes).map_err(refuse)?;
+    let bytes =
+        blocking(move || read_file(&path).map_err(|error| Error::Read(path, error))).await?;
+    let backup = parse(&bytes).map_err(refuse)?;
+    let (contents, changes) = (Contents::of(&backup), changes(backup).map_err(refuse)?);
     let in_use = "the store is not empty; use a new directory or etcd prefix, and start no \
                   ResourceManager on it before restoring";
     if !read_store(config).await?.records.is_empty() {
@@ -61,7 +74,23 @@ pub async fn restore(config: &Config, from: &Path) -> Result<(), Error> {
         Err(_) => (Err(store.view().trouble().map_or_else(|| refuse(in_use), Error::from)), None),
     };
     store.close(writer).await;
-    result
+    result.map(|()| contents)
+}
+
+impl Contents {
+    fn of(backup: &Backup) -> Self {
+        let keys = || backup.records.keys().filter_map(|key| Key::parse(key));
+        Self {
+            apps: keys().filter(|key| matches!(key, Key::App(_))).count() as u64,
+            nodes: keys().filter(|key| matches!(key, Key::Node(_))).count() as u64,
+        }
+    }
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} and {}", plural(self.apps, "app"), plural(self.nodes, "node"))
+    }
 }
 
 async fn read_store(config: &Config) -> Result<Backup, Error> {
@@ -92,9 +121,21 @@ fn write_file(backup: &Backup, path: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
+/// Of a file that is no backup, which may be huge, it reads only the start.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    (&file).take(HEADER.len() as u64).read_to_end(&mut bytes)?;
+    if bytes == HEADER {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 fn parse(bytes: &[u8]) -> Result<Backup, &'static str> {
-    if !bytes.starts_with(HEADER) {
-        return Err("it is not a backup in a format that this release reads");
+    if !bytes.starts_with(ANY_HEADER) {
+        return Err("it is not a file that `clew cluster backup` wrote");
+    } else if !bytes.starts_with(HEADER) {
+        return Err("it is in a newer format; restore it with the release that wrote it");
     }
     let (content, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
     let body = content.strip_prefix(HEADER).filter(|_| checksum(content).as_bytes() == sum);

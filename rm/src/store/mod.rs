@@ -15,7 +15,7 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::backup::{backup, restore};
+pub use self::backup::{Contents, backup, restore};
 use crate::{
     Config, Error,
     records::{Change, FileKey, Records},
