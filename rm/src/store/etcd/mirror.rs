@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, pin::Pin, time::Duration};
 
 use tokio_stream::StreamExt;
-use tonic::Streaming;
+use tonic::{Status, Streaming};
 
 use super::{
     ELECTION, LEADER, MEMBERS, RECORDS,
@@ -111,7 +111,13 @@ impl<'a> Mirror<'a> {
         let events = self.client.call(AGREE, async |link| {
             let requests = tokio_stream::once(WatchRequest { create: create.clone() });
             let mut watches = WatchClient::new(link).max_decoding_message_size(usize::MAX);
-            Ok(watches.watch(requests.chain(tokio_stream::pending())).await?.into_inner())
+            let mut events =
+                watches.watch(requests.chain(tokio_stream::pending())).await?.into_inner();
+            // etcd refuses an expired token in the first answer, and not with a status.
+            match events.message().await? {
+                Some(first) if first.canceled => Err(Status::aborted(first.cancel_reason)),
+                _ => Ok(events),
+            }
         });
         Ok(Watch { events: events.await?, moved: Box::pin(self.client.moved()) })
     }
