@@ -16,6 +16,7 @@ mod pb {
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
+    future::pending,
     path::PathBuf,
     time::Duration,
 };
@@ -27,7 +28,7 @@ use self::{
     client::{AGREE, Access, Client},
     mirror::{Mirror, folder, scan},
     pb::{
-        LeaseGrantRequest, LeaseLife, LeaseRef, TxnRequest, kv_client::KvClient,
+        KeyValue, LeaseGrantRequest, LeaseLife, LeaseRef, TxnRequest, kv_client::KvClient,
         lease_client::LeaseClient,
     },
     writes::{Writes, created_at, key, put},
@@ -43,8 +44,8 @@ const MEMBERS: &str = "/election/members/";
 const FENCE: &str = "/fence";
 
 const RETRY: Duration = Duration::from_millis(200);
-/// For giving up a lease, which otherwise just runs out.
-const RESIGN: Duration = Duration::from_secs(1);
+/// For ending a lease, which otherwise just runs out.
+const REVOKE: Duration = Duration::from_secs(1);
 /// In the life of a lease. Each may take as long again before the next member is tried.
 const RENEWALS: u32 = 5;
 
@@ -184,27 +185,48 @@ impl Campaign<'_> {
         let Candidate { config, view, .. } = self.candidate;
         let mut mirror = Mirror::new(&self.control, &config.prefix, view);
         // Only the mirror says who won. By then it has every write of earlier leaders.
+        self.insist(async || mirror.advance().await).await;
         let won = loop {
-            self.insist(async || mirror.advance().await).await;
-            match &mirror.leader {
+            match mirror.leader.clone() {
                 Some(leader) if leader.lease == lease => break leader.create_revision,
-                Some(_) => {}
-                None => self.insist(async || self.run_for_leader(lease).await).await,
+                Some(leader) => tokio::select! {
+                    () = self.follow(&mut mirror, leader.create_revision, |_| ()) => {}
+                    never = self.revoke_once_dead(&leader) => never,
+                },
+                None => {
+                    self.insist(async || self.run_for_leader(lease).await).await;
+                    self.insist(async || mirror.advance().await).await;
+                }
             }
         };
         let (term, jobs) = Term::new(mirror.take_records());
         drop(offers.send(Ok(term)).await);
-        let lose = async {
-            while mirror.leader.as_ref().is_some_and(|leader| leader.create_revision == won) {
-                self.rivals.replace(mirror.members.clone());
-                self.rivals.borrow_mut().remove(&self.candidate.address);
-                self.insist(async || mirror.advance().await).await;
-            }
+        let note_rivals = |members: &BTreeSet<String>| {
+            self.rivals.replace(members.clone());
+            self.rivals.borrow_mut().remove(&self.candidate.address);
         };
         tokio::select! {
             () = Writes::new(&self.data, &config.prefix, won, config.compact).serve(jobs) => {}
-            () = lose => {}
+            () = self.follow(&mut mirror, won, note_rivals) => {}
         }
+    }
+
+    /// Keeps the mirror up to date until `term` is over.
+    async fn follow(&self, mirror: &mut Mirror<'_>, term: i64, note: impl Fn(&BTreeSet<String>)) {
+        while mirror.leader.as_ref().is_some_and(|leader| leader.create_revision == term) {
+            note(&mirror.members);
+            self.insist(async || mirror.advance().await).await;
+        }
+    }
+
+    /// A leader whose process is gone need not be waited out. Were it alive after all, this would
+    /// cost a change of leader and nothing else.
+    async fn revoke_once_dead(&self, leader: &KeyValue) -> ! {
+        let address = String::from_utf8_lossy(&leader.value);
+        rivals::stops_listening(&address).await;
+        tracing::info!("the leader at {address} has ended");
+        self.revoke(&self.data, leader.lease).await;
+        pending().await
     }
 
     async fn run_for_leader(&self, lease: i64) -> Result<(), StoreError> {
@@ -221,13 +243,17 @@ impl Campaign<'_> {
         self.data.call(AGREE, call).await.map(drop)
     }
 
-    /// Revoking the lease deletes the leader's key, which every standby watches.
     async fn resign(&self) {
-        if let Some(id) = self.lease.get() {
-            let call = async |link| LeaseClient::new(link).lease_revoke(LeaseRef { id }).await;
-            let _ = timeout(RESIGN, self.control.call(RESIGN, call)).await;
+        if let Some(lease) = self.lease.get() {
+            self.revoke(&self.control, lease).await;
             self.lease.set(None);
         }
+    }
+
+    /// Revoking a leader's lease deletes its key, which every standby watches.
+    async fn revoke(&self, client: &Client, id: i64) {
+        let call = async |link| LeaseClient::new(link).lease_revoke(LeaseRef { id }).await;
+        let _ = timeout(REVOKE, client.call(REVOKE, call)).await;
     }
 
     /// Tries until it works, and meanwhile shows why it does not.
