@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use dev::{Clew, Dev};
-pub use etcd::Etcd;
+pub use etcd::{Etcd, loopback};
 pub use process::{Ran, Running, is_alive, signal};
 
 /// Long enough for an emulated guest on a busy host. Only a failing test waits it out.
