@@ -1,9 +1,11 @@
 //! Daemons and masters die, and running work does not notice.
 
-use std::fs;
+mod etcd;
 
-use clew_test_support::{Dev, Running, is_alive, signal, wait_until};
-use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use std::{fs, process::Command, thread, time::Duration};
+
+use clew_test_support::{Clew, Dev, Running, is_alive, signal, wait_until};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 
 use crate::{UNTIL_GO, assert_each_once, cluster};
 
@@ -24,17 +26,25 @@ fn two_waiting_tasks(cluster: &Dev, then: &str) -> (Running, Vec<i32>) {
     (run, pids)
 }
 
-/// The node that holds only a task of app 1, and not its master.
-fn node_without_master(cluster: &Dev) -> &'static str {
+/// The node of app 1's master, and another that holds a task.
+fn master_node_and_another(cluster: &Dev) -> (String, String) {
     let status = cluster.json("app status 1");
-    let master = status["running"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["master"] == true)
-        .unwrap()
-        .clone();
-    if master["node"] == "node-1" { "node-2" } else { "node-1" }
+    let containers = || status["running"].as_array().unwrap().iter();
+    let master = &containers().find(|it| it["master"] == true).unwrap()["node"];
+    let other = &containers().find(|it| it["node"] != *master).unwrap()["node"];
+    (master.as_str().unwrap().into(), other.as_str().unwrap().into())
+}
+
+/// Kills all that runs on a node, as a power cut does.
+fn cut_power(cluster: &Dev, node: &str) {
+    let launcher = cluster.launcher_pid(node);
+    cluster.stop(node, SIGKILL);
+    signal(launcher, SIGSTOP);
+    let processes = procfs::process::all_processes().unwrap().flatten();
+    let children = processes.filter(|it| it.stat().is_ok_and(|stat| stat.ppid == launcher));
+    let victims: Vec<_> = children.map(|it| it.pid).chain([launcher]).collect();
+    victims.iter().for_each(|pid| signal(*pid, SIGKILL));
+    wait_until("all to die", || !victims.iter().copied().any(is_alive));
 }
 
 #[test]
@@ -88,7 +98,7 @@ fn a1_an_exit_while_the_agent_is_down_is_reported_and_the_other_task_adopted() {
 fn a_dead_launchers_tasks_are_swept_and_run_again() {
     let cluster = cluster(2);
     let (mut run, pids) = two_waiting_tasks(&cluster, "");
-    signal(cluster.launcher_pid(node_without_master(&cluster)), SIGKILL);
+    signal(cluster.launcher_pid(&master_node_and_another(&cluster).1), SIGKILL);
     run.lines(3);
     wait_until("one task to be swept", || pids.iter().filter(|pid| is_alive(**pid)).count() == 1);
     cluster.write("go", "");
@@ -98,7 +108,7 @@ fn a_dead_launchers_tasks_are_swept_and_run_again() {
 #[test]
 fn a4_after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
     let mut cluster = cluster(1);
-    let bystander = Running::start(std::process::Command::new("sleep").arg("600"));
+    let bystander = Running::start(Command::new("sleep").arg("600"));
     cluster
         .sh("run --detach --tasks 2", &format!(r#"echo $$; echo $$ >> "$0/pids"; {UNTIL_GO}"#))
         .ok();
@@ -112,10 +122,7 @@ fn a4_after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
     wait_until("two tasks", || {
         pids().len() == 2 && cluster.run("logs 1").stdout.lines().count() == 2
     });
-    let victims = [vec![cluster.launcher_pid("node-1"), cluster.master_pid(1)], pids()].concat();
-    cluster.stop("node-1", SIGKILL);
-    victims.iter().for_each(|pid| signal(*pid, SIGKILL));
-    wait_until("all to die", || !victims.iter().copied().any(is_alive));
+    cut_power(&cluster, "node-1");
     // Logs are empty, and the pid files name a stranger.
     let home = cluster.home("node-1");
     for app in fs::read_dir(home.join("logs")).unwrap() {
@@ -138,124 +145,124 @@ fn a4_after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
 }
 
 #[test]
-fn a_silent_node_is_lost_and_its_stale_task_is_killed_when_it_returns() {
-    let cluster = cluster(2);
+fn a_silent_nodes_task_runs_elsewhere_and_the_stale_one_is_killed_when_it_returns() {
+    let cluster = cluster(3);
     let (mut run, pids) = two_waiting_tasks(&cluster, "");
-    let node = node_without_master(&cluster);
+    let node = &master_node_and_another(&cluster).1;
     signal(cluster.pid(node), SIGSTOP);
-    cluster.wait_json(&format!("node status {node}"), |node| node["state"] == "LOST");
-    signal(cluster.pid(node), SIGCONT);
     run.lines(3);
+    let status = cluster.json(&format!("node status {node}"));
+    assert!(status["state"] == "LOST" && status["reason"] == "it was silent for 8s", "{status}");
+    assert!(pids.iter().copied().all(is_alive));
+    signal(cluster.pid(node), SIGCONT);
     wait_until("the stale task to be killed", || {
         pids.iter().filter(|pid| is_alive(**pid)).count() == 1
     });
+    cluster.wait_json(&format!("node status {node}"), |node| node["state"] == "READY");
     cluster.write("go", "");
-    run.wait().ok();
+    run.wait().fails(0, &["was lost with its node"]);
 }
 
 #[test]
-fn a_drained_node_finishes_its_task_and_stays_drained_through_a_restart() {
+fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
+    let cluster = cluster(2);
+    let script = format!(r#"[ $CLEW_TASK_INDEX -lt 50 ] || {{ {UNTIL_GO}; }}; {NOTED}"#);
+    cluster.sh("run --detach --tasks 54", &script).ok();
+    cluster.wait_json("app status 1", |app| app["progress"]["succeeded"] == 50);
+    // Nothing shows when the master's next checkpoint is durable. It takes one every 200 ms.
+    thread::sleep(Duration::from_secs(2));
+    cut_power(&cluster, &master_node_and_another(&cluster).0);
+    cluster.wait_json("app status 1", |app| app["attempt"] == 2);
+    cluster.write("go", "");
+    cluster.run("app wait 1").ok();
+    assert_each_once(&fs::read_to_string(cluster.path("ran")).unwrap(), 54);
+    assert_eq!(cluster.json("app status 1")["failed_attempts"], 0);
+}
+
+#[test]
+fn h3_after_a_long_gap_nodes_get_fresh_time_and_exits_count_once() {
     let mut cluster = cluster(2);
-    let (run, _) = two_waiting_tasks(&cluster, "");
-    let node = node_without_master(&cluster);
-    cluster.run(&format!("node drain {node}")).fails(0, &["is draining"]);
+    cluster.sh("run", r#"echo ran >> "$0/finished""#).ok();
+    let gap = UNTIL_GO.replace("/go", "/gap");
+    let script =
+        format!("echo $$ >&2; {gap}; [ $CLEW_TASK_INDEX != 0 ] || {{ {UNTIL_GO}; }}; {NOTED}");
+    let mut run = cluster.start("run --tasks 4", &script);
+    cluster.wait_json("app status 2", |app| app["progress"]["running"] == 4);
+    wait_until("four tasks", || {
+        run.stderr().lines().filter(|it| it.parse::<u32>().is_ok()).count() == 4
+    });
     cluster.stop("resourcemanager-1", SIGKILL);
+    cluster.write("gap", "");
+    run.lines(3);
+    thread::sleep(clew_rm::Timeouts::default().node);
     cluster.restart("resourcemanager-1");
+    cluster.wait_json("app status 2", |app| app["progress"]["succeeded"] == 3);
+    cluster.write("go", "");
+    assert_each_once(&run.wait().ok(), 4);
+    assert_each_once(&fs::read_to_string(cluster.path("ran")).unwrap(), 4);
+    let status = cluster.json("app status 2");
+    assert!(status["attempt"] == 1 && status["progress"]["retried"] == 0, "{status}");
+    assert_eq!(fs::read_to_string(cluster.path("finished")).unwrap(), "ran\n");
+}
+
+#[test]
+fn the_binary_is_replaced_and_the_daemons_restarted_under_running_tasks() {
+    let mut clew = Clew::new("");
+    clew.binary = clew.path("clew");
+    // Not by this process, whose other threads' children would inherit the open file.
+    let install = |to: &std::path::Path| {
+        Running::start(Command::new("install").arg(env!("CARGO_BIN_EXE_clew")).arg(to)).wait().ok()
+    };
+    install(&clew.binary);
+    let mut cluster = clew.dev("--nodes 1 --node-cpus 5 --node-memory 4G");
+    let (run, pids) = two_waiting_tasks(&cluster, "echo done");
+    install(&cluster.binary);
+    for daemon in ["node-1", "resourcemanager-1"] {
+        assert_eq!(cluster.run("run -- echo new").ok(), "new\n");
+        cluster.stop(daemon, SIGTERM);
+        cluster.restart(daemon);
+    }
+    assert_eq!(cluster.run("run -- echo new").ok(), "new\n");
+    assert!(pids.into_iter().all(is_alive));
+    cluster.write("go", "");
+    assert!(run.wait().ok().ends_with("\ndone\ndone\n"));
+}
+
+/// Drains a node under a running task, and has `interrupt` change the leader meanwhile.
+fn drain_through(mut cluster: Dev, interrupt: fn(&mut Dev)) {
+    let (run, _) = two_waiting_tasks(&cluster, "");
+    let node = &master_node_and_another(&cluster).1;
+    cluster.run(&format!("node drain {node}")).fails(0, &["is draining"]);
+    interrupt(&mut cluster);
     cluster.write("go", "");
     assert_eq!(run.wait().ok().lines().count(), 2);
     cluster.wait_json(&format!("node status {node}"), |node| node["state"] == "DRAINED");
     assert!(!cluster.sh("run --tasks 20", "echo $CLEW_NODE").ok().contains(node));
     cluster.run(&format!("node resume {node}")).ok();
+    interrupt(&mut cluster);
     cluster.run(&format!("run --node {node} --strict -- true")).ok();
+}
+
+fn kill_and_restart_the_leader(cluster: &mut Dev) {
+    let leader = cluster.leader();
+    cluster.stop(&leader, SIGKILL);
+    cluster.restart(&leader);
+}
+
+#[test]
+fn a_drain_and_its_end_outlast_a_restart() {
+    drain_through(cluster(2), kill_and_restart_the_leader);
 }
 
 #[test]
 fn at_a_drains_deadline_work_moves_and_uses_no_retry() {
     let cluster = cluster(2);
     let (mut run, _) = two_waiting_tasks(&cluster, "");
-    let node = if node_without_master(&cluster) == "node-1" { "node-2" } else { "node-1" };
+    let node = master_node_and_another(&cluster).0;
     cluster.run(&format!("node drain {node} --deadline 100ms")).ok();
     cluster.wait_json(&format!("node status {node}"), |node| node["state"] == "DRAINED");
     cluster.write("go", "");
     run.lines(3);
     run.wait().ok();
     assert_eq!(cluster.json("app status 1")["failed_attempts"], 0);
-}
-
-mod etcd {
-    use clew_test_support::Etcd;
-
-    use super::*;
-
-    fn ha_cluster(etcd: &Etcd) -> Dev {
-        crate::clew().dev(&format!(
-            "--etcd {} --resourcemanagers 2 --nodes 3 --node-cpus 2 --node-memory 2G",
-            etcd.url
-        ))
-    }
-
-    #[test]
-    #[ignore = "needs etcd"]
-    fn ten_thousand_tasks_outlive_the_leader_an_agent_and_the_master() {
-        let etcd = Etcd::start();
-        let mut cluster = ha_cluster(&etcd);
-        let mut run = cluster.start("run --tasks 10000", NOTED);
-        run.lines(500);
-        cluster.stop(&cluster.leader(), SIGKILL);
-        run.lines(1000);
-        cluster.stop("node-2", SIGKILL);
-        cluster.restart("node-2");
-        signal(cluster.master_pid(1), SIGKILL);
-        assert_each_ran_once(&cluster, run, 10_000);
-        assert_eq!(cluster.json("cluster status")["epoch"], 2);
-        assert_eq!(cluster.json("app status 1")["attempt"], 2);
-    }
-
-    #[test]
-    #[ignore = "needs etcd"]
-    fn h1_a_frozen_leader_is_replaced_and_stands_by_when_it_wakes() {
-        let etcd = Etcd::start();
-        let cluster = ha_cluster(&etcd);
-        let (run, pids) = two_waiting_tasks(&cluster, "");
-        let old = cluster.leader();
-        signal(cluster.pid(&old), SIGSTOP);
-        cluster.run("run -- true").ok();
-        signal(cluster.pid(&old), SIGCONT);
-        let new = cluster.leader();
-        assert_ne!(new, old);
-        cluster.stop(&new, nix::sys::signal::Signal::SIGTERM);
-        assert_eq!(cluster.leader(), old);
-        assert!(pids.into_iter().all(is_alive));
-        cluster.write("go", "");
-        assert_eq!(run.wait().ok().lines().count(), 2);
-    }
-
-    #[test]
-    #[ignore = "needs etcd"]
-    fn with_etcd_down_work_goes_on_and_submissions_are_refused() {
-        let mut etcd = Etcd::start();
-        let cluster = ha_cluster(&etcd);
-        let mut run = cluster.start("run --tasks 500", &format!("[ $CLEW_TASK_INDEX -lt 6 ] && echo $CLEW_TASK_INDEX; {UNTIL_GO}; [ $CLEW_TASK_INDEX -lt 6 ] || echo $CLEW_TASK_INDEX"));
-        run.lines(6);
-        etcd.stop();
-        cluster.run("run -- true").fails(125, &["cannot submit", "etcd"]);
-        cluster.write("go", "");
-        run.lines(500);
-        etcd.resume();
-        assert_each_once(&run.wait().ok(), 500);
-    }
-
-    #[test]
-    #[ignore = "needs etcd"]
-    fn a_staged_file_outlives_the_leader() {
-        let etcd = Etcd::start();
-        let cluster = ha_cluster(&etcd);
-        let (first, _) = two_waiting_tasks(&cluster, "");
-        cluster.write("input", "kept\n");
-        cluster.run("run --detach --gang --tasks 3 --cpus 2 --file input -- cat input").ok();
-        cluster.stop(&cluster.leader(), SIGKILL);
-        cluster.write("go", "");
-        first.wait().ok();
-        assert_eq!(cluster.run("logs 2 --follow").ok(), "kept\n".repeat(3));
-    }
 }
