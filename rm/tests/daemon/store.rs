@@ -94,3 +94,41 @@ async fn a_file_that_is_no_store_is_refused_and_left_alone() {
     assert_says(&site.stand(1).lead().await.err().unwrap(), "store.redb");
     assert_eq!(std::fs::read_to_string(path).unwrap(), content);
 }
+
+mod root {
+    use std::{fs, process::Command};
+
+    use clew_proto::v1::Submission;
+    use clew_test_support::Running;
+
+    use crate::{
+        manager::{Manager, submission},
+        site::{Site, assert_says, eventually},
+    };
+
+    #[tokio::test]
+    #[ignore = "needs root, to mount a small disk"]
+    async fn on_a_full_disk_redb_refuses_apps_until_there_is_room() {
+        let mut site = Site::redb();
+        let script = r#"mkdir "$0"; mount -t tmpfs -o size=8M disk "$0"; echo; exec sleep 1000"#;
+        let mut unshare = Command::new("unshare");
+        let mut disk =
+            Running::start(unshare.args(["--mount", "sh", "-ec", script]).arg(site.path("disk")));
+        disk.lines(1);
+        site.config.dir =
+            format!("/proc/{}/root{}", disk.pid(), site.path("disk").display()).into();
+        let manager = Manager::lead(&site).await;
+        let _node = manager.node(&site).await;
+        manager.submit(submission("before")).await.unwrap();
+
+        let filler = site.config.dir.join("filler");
+        fs::write(&filler, vec![0; 8 << 20]).unwrap_err();
+        let large = Submission { master_input: vec![1; 900_000], ..submission("large") };
+        assert_says(&manager.submit(large.clone()).await.unwrap_err(), "No space left on device");
+        assert_eq!(manager.app(1).await.unwrap().name, "before");
+        fs::remove_file(filler).unwrap();
+        eventually(async || manager.submit(large.clone()).await).await;
+        manager.stop();
+        assert_eq!(crate::site::names(&site.read().await), ["before", "large"]);
+    }
+}

@@ -266,3 +266,24 @@ fn at_a_drains_deadline_work_moves_and_uses_no_retry() {
     run.wait().ok();
     assert_eq!(cluster.json("app status 1")["failed_attempts"], 0);
 }
+
+mod root {
+    use super::*;
+
+    /// The fixtures' unfinished app is root's. Its job and checkpoint have formats of their own.
+    #[test]
+    #[ignore = "needs root"]
+    fn an_array_stored_in_each_format_goes_on_from_its_checkpoint() {
+        for format in 1..=clew_rm::records::FORMAT {
+            let (mut cluster, manager) = (cluster(1), "resourcemanager-1");
+            cluster.stop(manager, SIGTERM);
+            let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../rm/tests/fixtures");
+            let store = cluster.home(manager).join("store.redb");
+            fs::copy(format!("{fixtures}/{format}/store.redb"), store).unwrap();
+            cluster.restart(manager);
+            cluster.run("app wait 3").ok();
+            assert_eq!(cluster.json("app status 3")["progress"]["succeeded"], 10);
+            assert_eq!(crate::sorted_lines(&cluster.run("logs 3").stdout), ["6", "7", "8", "9"]);
+        }
+    }
+}
