@@ -16,7 +16,10 @@ use nix::{
 use procfs::process::Process;
 use rustix::thread::{CapabilitiesSecureBits as SecureBits, set_capabilities_secure_bits};
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    error::{Context, Error, Result},
+    sys,
+};
 
 /// What programs that use `select` count on.
 const NORMAL_OPEN_FILES: u64 = 1024;
@@ -121,6 +124,10 @@ pub fn dedicate_thread(account: &Account) -> Result<User> {
     }
     if geteuid().is_root() {
         join_groups(account)?;
+    }
+    if user.ids().is_some() {
+        // Whoever inherits a session keyring can read its keys, whatever their uid.
+        sys::new_session_keyring().cannot("make a session keyring")?;
     }
     // setfsuid reports no failure, but it does return the id in force.
     let in_force = user.act(|| setfsuid(Uid::from_raw(u32::MAX)));

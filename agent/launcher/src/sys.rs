@@ -52,6 +52,17 @@ pub fn share_memory(one: Pid, other: Pid) -> bool {
     unsafe { libc::syscall(libc::SYS_kcmp, one.as_raw(), other.as_raw(), KCMP_VM, 0, 0) == 0 }
 }
 
+/// Gives the calling thread a new, empty session keyring.
+pub fn new_session_keyring() -> nix::Result<()> {
+    let (operation, name) = (libc::KEYCTL_JOIN_SESSION_KEYRING, ptr::null::<libc::c_char>());
+    // SAFETY: the name may be null, and nothing else is read or written.
+    match Errno::result(unsafe { libc::syscall(libc::SYS_keyctl, operation, name) }) {
+        // The call is missing or filtered out, for our children too.
+        Ok(_) | Err(Errno::ENOSYS | Errno::EPERM) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
 /// Whether clone3 may be called. Container runtimes often filter it out.
 pub fn has_clone3() -> bool {
     // SAFETY: the kernel refuses arguments of size 0 before it reads them or makes a process.

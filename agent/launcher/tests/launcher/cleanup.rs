@@ -14,7 +14,7 @@ use procfs::process::{Process, all_processes};
 
 use crate::{
     node::{Node, STUBBORN, as_it_is},
-    site::Mode,
+    site::{Mode, Site},
 };
 
 in_every_mode!(
@@ -66,22 +66,27 @@ fn a_thousand_tasks_leave_nothing_behind(mode: Mode) {
 }
 
 /// A launcher whose task has left a daemon and a file. Gives the daemon.
-fn busy(mode: Mode) -> (Node, i32) {
-    let mut node = Node::start(mode, "kill_grace = '0s'");
+fn busy(site: Site) -> (Node, i32) {
+    let mut node = Node::at(site);
     let container = node.begin(&format!("touch file; {STUBBORN} sleep 1000"), as_it_is);
     let daemon = node.pids(container)[0];
     (node, daemon)
 }
 
 fn the_tasks_of_a_killed_launcher_are_killed(mode: Mode) {
-    let (mut node, daemon) = busy(mode);
+    let (mut node, daemon) = busy(Site::new(mode, ""));
     node.end_by(Signal::SIGKILL);
     wait_until("the janitor", || node.work_dirs() == 0);
     assert!(!is_alive(daemon) && node.site.cgroups().is_empty());
 }
 
 fn leftovers_are_swept_at_the_start_and_strangers_are_spared(mode: Mode) {
-    let ((mut node, daemon), (_other_node, others_daemon)) = (busy(mode), busy(mode));
+    let [(mut node, daemon), (_other_node, others_daemon)] = [(); 2].map(|()| {
+        let mut site = Site::new(mode, "kill_grace = '0s'");
+        // No process can start in a cgroup that still passes controllers on.
+        site.settings.cgroup = site.cgroup.clone().or(site.settings.cgroup.take());
+        busy(site)
+    });
     let mut stranger = Running::start(Command::new("sleep").arg("1000"));
     let janitor = || children(node.pid()).into_iter().find(|(_, name)| name == "clew-janitor");
     signal(clew_test_support::wait_for("the janitor", janitor).0, Signal::SIGKILL);

@@ -149,3 +149,15 @@ fn a_limit_that_cannot_be_applied_fails_the_launch() {
         "{exit:?}"
     );
 }
+
+#[test]
+#[ignore = "needs root and cgroup v2 controllers"]
+fn a_survey_finds_all_in_order_and_undoes_its_trial() {
+    let mut site = Site::new(Mode::Controlled, "");
+    site.settings.cgroup = site.cgroup.clone();
+    let survey = clew_launcher::survey(&site.settings);
+    assert_eq!(survey.mode, Some(clew_launcher::Enforcement::Cgroup));
+    assert!(survey.findings.iter().all(|finding| finding.ok), "{survey:?}");
+    let passed_on = site.cgroup.as_ref().unwrap().join("cgroup.subtree_control");
+    assert!(site.cgroups().is_empty() && fs::read_to_string(passed_on).unwrap().trim().is_empty());
+}

@@ -95,5 +95,7 @@ fn a_launcher_that_cannot_do_as_its_settings_say_refuses_to_start() {
     let mut site = Site::new(Mode::User, "");
     site.settings.enforcement = clew_launcher::Enforcement::Cgroup;
     site.spawn().wait().fails(1, &["enforcement is \"cgroup\", but", "set it to \"monitor\""]);
+    let survey = clew_launcher::survey(&site.settings);
+    assert!(survey.mode.is_none() && survey.findings.iter().any(|it| !it.fix.is_empty()));
     Site::new(Mode::User, "max_pids = 0").spawn().wait().fails(1, &["containers.max_pids"]);
 }

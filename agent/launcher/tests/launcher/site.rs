@@ -48,7 +48,7 @@ pub struct Site {
     pub dir: PathBuf,
     /// Open to all. Tasks know it as `$S`.
     pub shared: PathBuf,
-    /// The launcher starts in it.
+    /// The launcher starts in it, unless the settings name it.
     pub cgroup: Option<PathBuf>,
     _top: TempDir,
 }
@@ -86,7 +86,8 @@ impl Site {
 
     /// Starts a launcher with a descriptor, a variable and ignored signals that no task should get.
     pub fn spawn(&self) -> Running {
-        let enter = self.cgroup.iter().map(|it| format!("echo $$ >{}/cgroup.procs;", it.display()));
+        let own = self.cgroup.iter().filter(|_| self.settings.cgroup.is_none());
+        let enter = own.map(|it| format!("echo $$ >{}/cgroup.procs;", it.display()));
         let script = format!(
             "{} {}\n trap '' HUP PIPE CHLD; exec 7</dev/null; umask 0; exec \"$0\"",
             String::from_iter(enter),

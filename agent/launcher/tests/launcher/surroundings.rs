@@ -89,6 +89,16 @@ mod root {
     use super::*;
 
     #[test]
+    #[ignore = "needs root and keyrings"]
+    fn containers_share_no_session_keyring() {
+        let mut node = Node::start(Mode::Subreaper, "");
+        let (call, operation) = (libc::SYS_keyctl, libc::KEYCTL_GET_KEYRING_ID);
+        let session = libc::KEY_SPEC_SESSION_KEYRING;
+        let script = format!("perl -e 'print syscall({call}, {operation}, {session}, 0)'");
+        assert_ne!(node.output(&script, as_it_is), node.output(&script, as_it_is));
+    }
+
+    #[test]
     #[ignore = "needs root and cgroup v2"]
     fn tasks_of_several_users_each_have_their_own_groups_and_even_root_has_no_capability() {
         let mut node = Node::start(Mode::Tracked, "");
