@@ -42,7 +42,7 @@ enum Command {
     /// List, inspect and drain nodes
     #[command(subcommand)]
     Node(node::Command),
-    /// List, inspect and reload queues
+    /// List, inspect, reload and import queues
     #[command(subcommand)]
     Queue(queue::Command),
     /// Inspect, back up and restore the cluster

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use clew_scheduler::QueueConfig;
 
 use crate::{
     Code, connect,
@@ -22,7 +23,14 @@ pub enum Command {
         format: Format,
     },
     /// Replace the queues with those of a file. If it has an error, nothing changes
-    Reload { file: PathBuf },
+    Reload {
+        file: PathBuf,
+        /// Only say whether the file is valid. This needs no cluster
+        #[arg(long)]
+        check: bool,
+    },
+    /// Print YARN's capacity-scheduler.xml or fair-scheduler.xml as a queue file
+    Import { file: PathBuf },
 }
 
 pub async fn main(command: Command) -> Result<Code> {
@@ -31,7 +39,18 @@ pub async fn main(command: Command) -> Result<Code> {
         Command::Status { queue, format } => {
             format.one(&connect()?.queue(&queue).await?, view::queue::status)?
         }
-        Command::Reload { file } => {
+        Command::Reload { file, check: true } => {
+            QueueConfig::parse(&clew_config::read(&file)?)
+                .with_context(|| format!("{} is not valid", file.display()))?;
+            view::notice(&format!("{} is valid", file.display()));
+        }
+        Command::Import { file } => {
+            let imported = clew_scheduler::import(&clew_config::read(&file)?)
+                .with_context(|| format!("cannot import {}", file.display()))?;
+            imported.notes.iter().for_each(|note| view::notice(note));
+            view::print(&imported.text)?;
+        }
+        Command::Reload { file, check: false } => {
             let queues = connect()?.reload_queues(clew_config::read(&file)?).await;
             let queues = queues.with_context(|| {
                 format!("cannot load {}, so the queues are unchanged", file.display())

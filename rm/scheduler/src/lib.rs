@@ -5,6 +5,7 @@ mod amount;
 mod api;
 mod config;
 mod engine;
+mod import;
 mod keys;
 mod policy;
 
@@ -13,6 +14,7 @@ pub use api::{
     RefusalKind, Scheduler,
 };
 pub use config::{ConfigError, QueueConfig};
+pub use import::{Imported, import};
 pub use keys::{AppKey, Arena, AskKey, ContainerKey, Key, NodeKey};
 pub use policy::{AppView, Capacity, Fair, Fifo, Policy, QueueView, Rank};
 

@@ -6,12 +6,12 @@ mod quota;
 use std::collections::BTreeMap;
 
 pub(crate) use file::{Order, PolicyName, Preemption, Settings, Terms};
-use quota::{Figure, Percent, Quota};
+pub(crate) use quota::{CPUS, Figure, MEMORY, Percent, Quota};
 
 use crate::{Identity, Refusal, RefusalKind};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
-const MAX_QUEUES: usize = 10_000;
+pub(crate) const MAX_QUEUES: usize = 10_000;
 const MAX_DEPTH: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
 /// Of any delay. It keeps deadlines from overflowing.
@@ -92,7 +92,7 @@ impl QueueConfig {
         if !(1e-6..=1e6).contains(&terms.weight()) {
             return Err("its weight must be from 0.000001 to 1000000".into());
         }
-        let whole = Quota::Whole(Percent(1.0));
+        let whole = Quota::ALL;
         let own = Vec::from_iter(&terms.guarantee);
         let below = self.guarantees_below(queue);
         let bounds = [
@@ -263,7 +263,7 @@ fn tables_by_path(settings: &mut Settings) -> Result<BTreeMap<Vec<String>, (usiz
     Ok(tables)
 }
 
-fn split_path(path: &str) -> Result<Vec<String>, String> {
+pub(crate) fn split_path(path: &str) -> Result<Vec<String>, String> {
     let mut names: Vec<_> = path.trim().split('.').map(str::to_owned).collect();
     if names[0] != "root" {
         names.insert(0, "root".into());

@@ -8,8 +8,8 @@ use toml::Value;
 
 use crate::amount::Amount;
 
-const MEMORY: &str = "memory";
-const CPUS: &str = "cpus";
+pub(crate) const MEMORY: &str = "memory";
+pub(crate) const CPUS: &str = "cpus";
 
 /// A fraction, written as `"25%"`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -91,7 +91,37 @@ fn figure(name: &str, value: Value) -> Result<Figure, String> {
     exact.map(Figure::Exact)
 }
 
+/// As the file has it.
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let figures = match self {
+            Self::Whole(percent) => return write!(f, "\"{percent}\""),
+            Self::Each(figures) => figures,
+        };
+        let value = |name: &str, figure: Figure| match (name, figure) {
+            (_, Figure::OfCluster(percent)) => Value::from(percent.to_string()),
+            (MEMORY, Figure::Exact(mib)) => Value::from(Size::mib(mib).to_string()),
+            (CPUS, Figure::Exact(millis)) if millis % 1000 > 0 => Value::from(millis as f64 / 1e3),
+            (CPUS, Figure::Exact(millis)) => Value::from(millis as i64 / 1000),
+            (_, Figure::Exact(count)) => Value::from(count as i64),
+        };
+        let table = figures.iter().map(|(name, figure)| (name.clone(), value(name, *figure)));
+        Value::Table(table.collect()).fmt(f)
+    }
+}
+
 impl Quota {
+    pub const ALL: Self = Self::Whole(Percent(1.0));
+
+    pub fn times(&self, factor: f64) -> Self {
+        match self {
+            Self::Whole(Percent(fraction)) => Self::Whole(Percent((fraction * factor).min(1.0))),
+            Self::Each(figures) => Self::Each(
+                figures.iter().map(|(name, figure)| (name.clone(), figure.times(factor))).collect(),
+            ),
+        }
+    }
+
     pub fn figure(&self, resource: &str) -> Option<Figure> {
         match self {
             Self::Whole(percent) => Some(Figure::OfCluster(*percent)),
@@ -142,6 +172,19 @@ impl Quota {
 }
 
 impl Figure {
+    /// More than any cluster has, and less than would overflow as bytes.
+    pub const LARGEST: u64 = 1 << 39;
+
+    /// Rounded down, and at most the whole cluster.
+    pub fn times(self, factor: f64) -> Self {
+        match self {
+            Self::Exact(figure) => {
+                Self::Exact(((figure as f64 * factor + 1e-6) as u64).min(Self::LARGEST))
+            }
+            Self::OfCluster(Percent(part)) => Self::OfCluster(Percent((part * factor).min(1.0))),
+        }
+    }
+
     /// Whether `parts` together are more than this. Percentages and exact figures can only be
     /// compared on a cluster, so those of the other kind are left out.
     pub fn is_less_than(self, parts: impl Iterator<Item = Self>) -> bool {
