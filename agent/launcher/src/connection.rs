@@ -13,6 +13,8 @@ use nix::{
 };
 use prost::Message;
 
+use crate::identity::User;
+
 /// Far above the largest message that a master can send to the NodeManager.
 const ORDER_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 64 << 10;
@@ -28,9 +30,9 @@ pub struct Connection {
 
 impl Connection {
     /// Whoever can give orders can be any user, so the socket's mode is not trusted alone.
-    pub fn admit(stream: UnixStream) -> io::Result<Self> {
+    pub fn admit(stream: UnixStream, keeper: User) -> io::Result<Self> {
         let peer = getsockopt(&stream, PeerCredentials)?.uid();
-        if peer != geteuid().as_raw() {
+        if peer != geteuid().as_raw() && keeper.ids().is_none_or(|(uid, _)| uid != peer) {
             return Err(io::Error::other(format!("uid {peer} is not the launcher's own")));
         }
         stream.set_nonblocking(true)?;

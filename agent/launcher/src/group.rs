@@ -64,7 +64,7 @@ enum Means {
 impl Tracker {
     /// Also ends whatever an earlier tracker of the same `key` left.
     pub fn open(settings: &Settings, key: u64, work: &Path) -> Result<Self> {
-        let host = Host::find(settings.cgroup.as_deref());
+        let host = Host::find(settings);
         let name = format!("clew-{key:016x}");
         host.iter().for_each(|host| host.sweep(&name));
         let controlled = match settings.enforcement {

@@ -34,5 +34,6 @@ mod workdir;
 
 pub use error::Error;
 pub use node::run;
+pub use server::Pulse;
 pub use settings::{Config, Enforcement, Settings};
 pub use survey::{Finding, Survey, survey};

@@ -14,6 +14,7 @@ use prost::Message;
 
 use crate::{
     error::{Context, warn_if_failed},
+    identity::User,
     layout::Segment,
 };
 
@@ -22,6 +23,7 @@ const RECORD_BYTES: u64 = 64 << 10;
 
 pub struct Log {
     dir: PathBuf,
+    owner: User,
     cap: u64,
     /// The segment being written, which may not exist yet.
     segment: Segment,
@@ -38,11 +40,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(dir: PathBuf, first: Segment, cap: u64) -> Self {
+    pub fn new(dir: PathBuf, owner: User, first: Segment, cap: u64) -> Self {
         let (own, unwritten) = Default::default();
         let (file, cut) = (None, None);
         Self {
             dir,
+            owner,
             cap,
             segment: first,
             file,
@@ -108,7 +111,7 @@ impl Log {
     pub fn drop_excess(&mut self) {
         if let Some((number, _)) = self.own.pop_front() {
             let path = Segment { number, ..self.segment }.path(&self.dir);
-            warn_if_failed(fs::remove_file(&path).cannot_at("remove", &path));
+            warn_if_failed(self.owner.act(|| fs::remove_file(&path)).cannot_at("remove", &path));
         }
     }
 
@@ -118,11 +121,11 @@ impl Log {
         }
         let file = match &mut self.file {
             Some(file) => file,
-            absent => {
+            absent => absent.insert(self.owner.act(|| {
                 DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
                 let path = self.segment.path(&self.dir);
-                absent.insert(File::options().append(true).create_new(true).mode(0o600).open(path)?)
-            }
+                File::options().append(true).create_new(true).mode(0o600).open(path)
+            })?),
         };
         file.write_all(records)?;
         self.length += records.len() as u64;
@@ -179,7 +182,7 @@ mod tests {
         fn each_task_keeps_its_tail_within_the_cap(tasks in vec(vec(1..128usize, 1..60), 1..5)) {
             let dir = tempfile::tempdir().unwrap();
             let first = Segment { container: ContainerId(1), master: false, number: 0 };
-            let mut log = Log::new(dir.path().into(), first, CAP);
+            let mut log = Log::new(dir.path().into(), User::Launcher, first, CAP);
             for (task, writes) in tasks.iter().enumerate() {
                 log.start_task(task as u64);
                 for &size in writes {

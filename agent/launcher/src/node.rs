@@ -7,7 +7,7 @@ use std::{
         fd::AsFd,
         unix::{
             ffi::OsStrExt,
-            fs::{DirBuilderExt, PermissionsExt},
+            fs::{DirBuilderExt, MetadataExt, PermissionsExt},
             net::{UnixListener, UnixStream},
         },
     },
@@ -30,11 +30,11 @@ use signal_hook::{
 use crate::{
     error::{Context, Result, warn_if_failed},
     group::Tracker,
-    identity::Inheritance,
+    identity::{Inheritance, User},
     layout,
     monitor::Monitor,
     outbox::Outbox,
-    server::Server,
+    server::{Pulse, Server},
     settings::{Config, Settings},
     survey, sys, workdir,
 };
@@ -42,6 +42,8 @@ use crate::{
 /// What all threads share.
 pub struct Node {
     pub dir: PathBuf,
+    /// The directory's owner, as whom the NodeManager runs. The socket and the logs are theirs.
+    pub keeper: User,
     pub settings: Settings,
     pub tracker: Arc<Tracker>,
     pub inheritance: Inheritance,
@@ -53,10 +55,14 @@ pub struct Node {
 ///
 /// It takes over the process: its signals, its children, its umask. Call it before any thread is
 /// started, or nothing will clean up after a SIGKILL until the next start. `ready` may start some.
-pub fn run(Config { dir, settings }: Config, ready: impl FnOnce()) -> Result<()> {
+pub fn run(
+    Config { dir, settings }: Config,
+    pulse: Option<Pulse>,
+    ready: impl FnOnce(),
+) -> Result<()> {
     survey::check(&settings)?;
     let signals = catch_signals().cannot("catch signals")?;
-    let dir = prepare(&dir)?;
+    let (dir, keeper) = prepare(&dir)?;
     let work = layout::work(&dir);
     // The janitor shares this lock, so we wait here until the last launcher's has finished.
     let tenancy = File::open(&work).and_then(|work| work.lock().map(|()| work));
@@ -70,7 +76,7 @@ pub fn run(Config { dir, settings }: Config, ready: impl FnOnce()) -> Result<()>
     };
     let janitor = Janitor::hire(&tenancy, clean_up).cannot("start the janitor");
     let janitor = janitor.inspect_err(|error| tracing::warn!("{error}"));
-    let served = serve(dir.clone(), settings, tracker.clone(), &signals, ready);
+    let served = serve(dir.clone(), keeper, settings, tracker.clone(), &signals, pulse, ready);
     janitor.into_iter().for_each(Janitor::dismiss);
     clean_up();
     served
@@ -78,9 +84,11 @@ pub fn run(Config { dir, settings }: Config, ready: impl FnOnce()) -> Result<()>
 
 fn serve(
     dir: PathBuf,
+    keeper: User,
     settings: Settings,
     tracker: Arc<Tracker>,
     signals: &UnixStream,
+    pulse: Option<Pulse>,
     ready: impl FnOnce(),
 ) -> Result<()> {
     if tracker.needs_subreaper() {
@@ -89,12 +97,12 @@ fn serve(
     let inheritance = Inheritance::take_stock()?;
     let outbox = Arc::new(Outbox::new()?);
     let monitor = Monitor::start(settings.clone(), outbox.clone())?;
-    let listener = listen(&dir).cannot_at("listen on", &layout::socket(&dir))?;
+    let listener = keeper.act(|| listen(&dir)).cannot_at("listen on", &layout::socket(&dir))?;
     let enforcement = tracker.enforcement();
     tracing::info!(mode = ?enforcement.mode(), "ready: {}", enforcement.detail);
-    let node = Node { dir, settings, tracker, inheritance, outbox, monitor };
+    let node = Node { dir, keeper, settings, tracker, inheritance, outbox, monitor };
     ready();
-    Server::new(Arc::new(node), listener).serve(signals);
+    Server::new(Arc::new(node), listener).serve(signals, pulse);
     Ok(())
 }
 
@@ -110,8 +118,8 @@ fn catch_signals() -> io::Result<UnixStream> {
     Ok(reader)
 }
 
-/// Makes the directories, and gives the node's by its one true name.
-fn prepare(dir: &Path) -> Result<PathBuf> {
+/// Makes the directories, and gives the node's by its one true name, with its keeper.
+fn prepare(dir: &Path) -> Result<(PathBuf, User)> {
     let make = |path: &Path, mode: fn(u32) -> u32| {
         let made = DirBuilder::new().recursive(true).mode(0o711).create(path).and_then(|()| {
             let old = fs::metadata(path)?.permissions().mode();
@@ -122,8 +130,13 @@ fn prepare(dir: &Path) -> Result<PathBuf> {
     // Only root runs other users' tasks, which must be able to pass through.
     make(dir, |old| if geteuid().is_root() { old | 0o111 } else { old })?;
     make(&layout::work(dir), |_| 0o711)?;
-    make(&layout::logs(dir), |_| 0o700)?;
-    dir.canonicalize().cannot_at("find", dir)
+    let owner = fs::metadata(dir).cannot_at("find", dir)?;
+    let keeper = match owner.uid() == geteuid().as_raw() {
+        true => User::Launcher,
+        false => User::new(owner.uid(), owner.gid())?,
+    };
+    keeper.act(|| make(&layout::logs(dir), |_| 0o700))?;
+    Ok((dir.canonicalize().cannot_at("find", dir)?, keeper))
 }
 
 fn listen(dir: &Path) -> io::Result<UnixListener> {

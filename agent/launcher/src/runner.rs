@@ -128,6 +128,7 @@ impl Runner {
         let grant = &self.container.grant;
         let mut log = Log::new(
             layout::app_logs(&self.node.dir, AppId(grant.app), &grant.user),
+            self.node.keeper,
             Segment { container: self.container.id, master: grant.master, number: 0 },
             self.node.settings.log_cap.0,
         );

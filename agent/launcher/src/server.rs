@@ -29,6 +29,13 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// Between attempts to accept, when we are out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
+/// A call that the server's loop makes at intervals, for as long as it turns.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub interval: Duration,
+    pub beat: fn(),
+}
+
 pub struct Server {
     node: Arc<Node>,
     listener: UnixListener,
@@ -45,9 +52,14 @@ impl Server {
     }
 
     /// Serves until `signals` is readable, and then until every container has ended.
-    pub fn serve(mut self, signals: &UnixStream) {
+    pub fn serve(mut self, signals: &UnixStream, pulse: Option<Pulse>) {
+        let mut next_beat = Instant::now();
         while !self.closing || self.containers.values().any(|it| !it.container.ledger().ended()) {
-            self.turn(signals);
+            if let Some(pulse) = pulse.filter(|_| next_beat <= Instant::now()) {
+                (pulse.beat)();
+                next_beat = Instant::now() + pulse.interval;
+            }
+            self.turn(signals, pulse.map(|_| next_beat));
         }
         let deadline = Instant::now() + FAREWELL;
         self.queue_news();
@@ -61,14 +73,14 @@ impl Server {
         }
     }
 
-    fn turn(&mut self, signals: &UnixStream) {
+    fn turn(&mut self, signals: &UnixStream, deadline: Option<Instant>) {
         let outbox = &self.node.outbox;
         let peer = self.connection.as_ref().map(Connection::interest);
         let peer = peer.unwrap_or(readable_if(false, &self.listener));
         let signals = readable_if(!self.closing, signals);
         let [signalled, called, spoken, rung] = poll(
             [signals, readable(&self.listener), peer, readable(&outbox.bell)],
-            self.news_due(),
+            self.news_due().into_iter().chain(deadline).min(),
         );
         if rung {
             outbox.bell.clear();
@@ -120,10 +132,11 @@ impl Server {
 
     fn accept(&mut self) {
         let admitted = self.listener.accept().inspect_err(|_| thread::sleep(ACCEPT_PAUSE));
-        let mut connection = match admitted.and_then(|(stream, _)| Connection::admit(stream)) {
-            Ok(connection) => connection,
-            Err(error) => return tracing::warn!("refused a connection: {error}"),
-        };
+        let mut connection =
+            match admitted.and_then(|(stream, _)| Connection::admit(stream, self.node.keeper)) {
+                Ok(connection) => connection,
+                Err(error) => return tracing::warn!("refused a connection: {error}"),
+            };
         for handle in self.containers.values() {
             handle.container.snapshot().for_each(|event| connection.queue(event));
         }

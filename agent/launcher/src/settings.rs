@@ -22,6 +22,10 @@ pub struct Settings {
     /// The directory of a cgroup that was delegated to the launcher.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<PathBuf>,
+    /// Never settle beside our own cgroup, as root otherwise may. Set under a service manager,
+    /// which owns the rest of the tree.
+    #[serde(skip)]
+    pub confined: bool,
     /// From SIGTERM to SIGKILL.
     #[serde(with = "humantime_serde")]
     pub kill_grace: Duration,
@@ -58,6 +62,7 @@ impl Default for Settings {
         Self {
             enforcement: Enforcement::Auto,
             cgroup: None,
+            confined: false,
             kill_grace: Duration::from_secs(10),
             log_cap: Size::mib(64),
             max_pids: 4096,
@@ -69,7 +74,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let (tick, day) = (Duration::from_millis(10), Duration::from_secs(86_400));
         let rules = [
             (self.kill_grace <= day, "kill_grace must be at most 24h"),

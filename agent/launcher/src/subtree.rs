@@ -22,6 +22,7 @@ use crate::{
     cgroup::{self, Cgroup, Controllers, Parent},
     error::{Context, Error, Result, warn_if_failed},
     group::Limits,
+    settings::Settings,
     sys,
 };
 
@@ -39,6 +40,7 @@ pub struct Host {
     pub mount: PathBuf,
     own: PathBuf,
     configured: Option<PathBuf>,
+    confined: bool,
 }
 
 /// The cgroup that we made for this node's tasks.
@@ -57,7 +59,7 @@ struct Delegation {
 }
 
 impl Host {
-    pub fn find(configured: Option<&Path>) -> Result<Self> {
+    pub fn find(settings: &Settings) -> Result<Self> {
         let process = Process::myself().cannot("read /proc/self")?;
         let mounts = process.mountinfo().cannot("list mounts")?;
         let cgroups = process.cgroups().cannot("read /proc/self/cgroup")?;
@@ -68,7 +70,7 @@ impl Host {
         });
         let (own, mount) =
             found.ok_or_else(|| Error(format!("cgroup v2 is not mounted; {UNIFY}")))?;
-        Ok(Self { mount, own, configured: configured.map(Into::into) })
+        Ok(Self { mount, own, configured: settings.cgroup.clone(), confined: settings.confined })
     }
 
     /// Ends what an earlier launcher left, wherever it may have settled.
@@ -105,7 +107,9 @@ impl Host {
     fn places(&self) -> Vec<&Path> {
         match &self.configured {
             Some(configured) => vec![configured],
-            None if geteuid().is_root() && self.own != self.mount => vec![&self.own, &self.mount],
+            None if geteuid().is_root() && !self.confined && self.own != self.mount => {
+                vec![&self.own, &self.mount]
+            }
             None => vec![&self.own],
         }
     }

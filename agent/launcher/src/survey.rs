@@ -49,7 +49,7 @@ pub fn survey(settings: &Settings) -> Survey {
         }
         Err(refusal) => (None, refusal.0),
     };
-    let host = Host::find(settings.cgroup.as_deref());
+    let host = Host::find(settings);
     let mounted = host.as_ref().map(|host| format!("mounted at {}", host.mount.display()));
     let mut findings =
         vec![kernel(), finding("cgroup v2", mounted.map_err(|_| "not mounted".into()), UNIFY)];

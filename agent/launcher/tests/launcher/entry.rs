@@ -40,6 +40,6 @@ extern "C" fn serve_if_asked() {
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGUSR1]).thread_block().unwrap();
     tracing_subscriber::fmt().with_writer(io::stderr).init();
     let settings = clew_config::parse(&env::var(SETTINGS).unwrap()).unwrap();
-    let served = clew_launcher::run(Config { dir: dir.into(), settings }, || {});
+    let served = clew_launcher::run(Config { dir: dir.into(), settings }, None, || {});
     process::exit(served.inspect_err(|error| eprintln!("{error}")).is_err().into());
 }
