@@ -6,7 +6,7 @@ use anyhow::Result;
 use clew_launcher::{Enforcement, Settings};
 
 use crate::{
-    Code,
+    Code, host,
     view::{self, Format, Table},
 };
 
@@ -22,8 +22,9 @@ pub struct Args {
 /// Fails only if no container could run at all.
 pub fn main(args: Args) -> Result<Code> {
     let config = args.config.as_deref().map(clew_config::load::<clew_agent::Config>).transpose()?;
-    let survey =
-        clew_launcher::survey(&config.map_or_else(Settings::default, |config| config.containers));
+    let mut settings = config.map_or_else(Settings::default, |config| config.containers);
+    host::seek_delegation(&mut settings);
+    let survey = clew_launcher::survey(&settings);
     let verdict = match survey.mode {
         Some(Enforcement::Cgroup) => {
             "cgroup: the kernel enforces memory, swap, CPU, processes and I/O"

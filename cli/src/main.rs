@@ -7,7 +7,9 @@ mod daemon;
 mod dev;
 mod doctor;
 mod failure;
+mod host;
 mod logs;
+mod manual;
 mod node;
 mod private;
 mod queue;
@@ -16,7 +18,7 @@ mod signals;
 mod submit;
 mod view;
 
-use std::process;
+use std::{path::PathBuf, process};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -58,6 +60,10 @@ enum Command {
     Nodemanager(daemon::Args),
     /// Run a node's launcher, which the agent otherwise starts by itself
     Launcher(daemon::Args),
+    /// Print the script with which a shell completes clew's commands
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
     #[command(name = clew_tasks::SUBCOMMAND, hide = true)]
     TasksMaster,
 }
@@ -75,6 +81,8 @@ fn main() {
     let result = match command {
         Command::Launcher(args) => daemon::launcher(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { dir } => manual::man_pages(&dir),
         Command::Resourcemanager(args) => block_on(daemon::resourcemanager(args)),
         Command::Nodemanager(args) => block_on(daemon::nodemanager(args)),
         Command::TasksMaster => block_on(async { Ok(clew_tasks::run().await.map(|()| 0)?) }),

@@ -1,6 +1,7 @@
 //! Requests to stop, as something to await.
 
 use std::{
+    ffi::c_int,
     io,
     os::unix::net,
     sync::{
@@ -22,14 +23,23 @@ pub struct Interrupts {
 
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
+        Self::of(&[SIGINT, SIGTERM])
+    }
+
+    /// For these signals instead.
+    pub fn of(signals: &[c_int]) -> io::Result<Self> {
         let (ours, theirs) = net::UnixStream::pair()?;
         let latest = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
+        for &signal in signals {
             signal_hook::flag::register_usize(signal, Arc::clone(&latest), signal as usize)?;
             signal_hook::low_level::pipe::register(signal, theirs.try_clone()?)?;
         }
         ours.set_nonblocking(true)?;
         Ok(Self { pipe: UnixStream::from_std(ours)?, latest })
+    }
+
+    pub fn any_came(&self) -> bool {
+        self.latest.load(Ordering::SeqCst) != 0
     }
 
     /// Waits for the next, and gives the code of a process that it had ended.

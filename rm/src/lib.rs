@@ -19,7 +19,7 @@ use std::{
 };
 
 pub use config::{Config, EtcdConfig, Limits, Timeouts};
-pub use shell::run;
+pub use shell::{check, run};
 pub use store::{backup, restore};
 
 #[derive(Debug, thiserror::Error)]

@@ -2,6 +2,7 @@
 //! need what it says, and `tests/run` gives it to them.
 
 mod bad_input;
+mod config;
 mod dev;
 mod files;
 mod limits;

@@ -60,7 +60,7 @@ impl Inbox {
 /// Serves the node until `stop`, which leaves the launcher and its containers running.
 ///
 /// `launcher_command` is run whenever no launcher answers, if the config allows. `ready` is called
-/// at the first welcome from a leader.
+/// at the first welcome from a leader. `stop` is first awaited once the node listens.
 pub async fn run(
     mut config: Config,
     launcher_command: Vec<OsString>,

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clew_client::{Client, ClientConfig};
-pub use pid_file::PidFile;
+pub use pid_file::{PidFile, within};
 pub use plan::Shape;
 use plan::{CONFIG_FILE, Plan};
 use tokio::{

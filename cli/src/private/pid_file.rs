@@ -83,7 +83,7 @@ impl PidFile {
 }
 
 /// Whether `condition` comes to hold in time. A lock cannot be awaited with a time limit.
-fn within(limit: Duration, condition: impl Fn() -> bool) -> bool {
+pub fn within(limit: Duration, condition: impl Fn() -> bool) -> bool {
     let started = Instant::now();
     while !condition() {
         if started.elapsed() > limit {

@@ -70,6 +70,13 @@ pub async fn run(
     result
 }
 
+/// Finds what would keep [`run`] from starting, short of its port and its store.
+pub fn check(config: &Config) -> Result<(), Error> {
+    config.check()?;
+    Credentials::load(&config.credentials)?.token_signer()?;
+    read_queues(config).map(drop)
+}
+
 fn read_queues(config: &Config) -> Result<QueueConfig, Error> {
     let Some(path) = &config.queues else { return Ok(QueueConfig::default()) };
     let text = fs::read_to_string(path).map_err(|error| Error::Read(path.clone(), error))?;
