@@ -7,6 +7,7 @@ mod dev;
 mod files;
 mod limits;
 mod output;
+mod placement;
 mod queues;
 mod recovery;
 mod run;
