@@ -63,7 +63,11 @@ impl Amount {
 
     /// Lowers each resource to that of `other`.
     pub fn lower(&mut self, other: &Self) {
-        *self = self.minus(&self.minus(other));
+        (self.memory, self.cpu) = (self.memory.min(other.memory), self.cpu.min(other.cpu));
+        self.named.retain_mut(|(name, count)| {
+            *count = other.count(name).min(*count);
+            *count > 0
+        });
     }
 
     #[inline]

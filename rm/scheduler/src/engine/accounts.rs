@@ -8,7 +8,10 @@ use std::{
 
 use clew_proto::AppId;
 
-use super::ranking::{Entry, Mask, Ranking};
+use super::{
+    flow::{Flows, Ground},
+    ranking::{Entry, Mask, Ranking},
+};
 use crate::{
     AppKey, AppView, Arena, AskKey, Fair, Fifo, Policy, QueueConfig, QueueView, Rank,
     amount::Amount, config::Order, keys::keys,
@@ -33,8 +36,6 @@ pub(super) struct Account {
     entry: Option<Entry>,
     /// Shapes that were found to be over `maximum`, and so are hidden from the parent.
     pub over: Mask,
-    /// Claims that are gathering room under `maximum`. Nothing else is placed meanwhile.
-    pub gathering: u32,
     pub guarantee: Option<Box<Amount>>,
     pub maximum: Option<Box<Amount>>,
     pub books: Box<Books>,
@@ -46,9 +47,9 @@ pub(super) struct Books {
     pub queue: usize,
     pub user: Option<String>,
     pub tally: Tally,
-    /// What claims will bring it, and what they will take from it.
-    pub claimed: Amount,
-    pub leaving: Amount,
+    pub flows: Flows,
+    /// Claims that need room under a maximum. While there are any, room is kept for claims.
+    pub confined_claims: u32,
     /// What a queue would have if all queues wanted all they could get.
     pub steady: Amount,
 }
@@ -72,18 +73,15 @@ impl Account {
             line: Ranking::default(),
             entry: None,
             over: 0,
-            gathering: 0,
             guarantee: None,
             maximum: None,
             books: Box::new(Books { queue, ..Books::default() }),
         }
     }
 
-    /// What it will hold once every claim is met.
-    pub fn expected(&self) -> Amount {
-        let mut expected = self.used.plus(&self.books.claimed);
-        expected.subtract(&self.books.leaving);
-        expected
+    /// What it will hold once the claims are met.
+    pub fn expected(&self, ground: Ground) -> Amount {
+        self.books.flows.seen_by(ground).after(&self.used)
     }
 
     /// The part of its guarantee that `used` is, if that is less than all of it.
@@ -95,9 +93,19 @@ impl Account {
         self.maximum.as_ref().is_none_or(|maximum| more.keeps_within(&self.used, maximum))
     }
 
+    pub fn will_have_room_for(&self, ground: Ground, more: &Amount) -> bool {
+        self.maximum.as_ref().is_none_or(|most| more.keeps_within(&self.expected(ground), most))
+    }
+
     /// Whether it may grow by `more` other than through a claim.
     pub fn admits(&self, more: &Amount) -> bool {
-        self.gathering == 0 && self.has_room_for(more)
+        let spares_claims = || {
+            [Ground::Preemption, Ground::Fairness]
+                .iter()
+                .all(|&it| self.will_have_room_for(it, more))
+        };
+        self.maximum.is_none()
+            || self.has_room_for(more) && (self.books.confined_claims == 0 || spares_claims())
     }
 }
 
@@ -125,8 +133,9 @@ impl Accounts {
         self.all.span()
     }
 
-    pub fn users(&self) -> impl Iterator<Item = AccountKey> {
-        self.users.values().copied()
+    /// Every user and queue, each after its children.
+    pub fn groups(&self) -> impl Iterator<Item = AccountKey> {
+        self.users.values().chain(self.queues.iter().rev()).copied()
     }
 
     pub fn root(&self) -> AccountKey {
@@ -289,14 +298,8 @@ impl Accounts {
     fn take_place(&mut self, key: AccountKey) -> Option<AccountKey> {
         let account = &self[key];
         let parent = account.parent?;
-        let entry = account.line.first().map(|first| {
-            let age = match account.role {
-                Role::App { id, .. } => id.0 as u32,
-                Role::Queue { .. } | Role::User { .. } => first.age(),
-            };
-            let rank = self.rank(account, &account.used, first.rank());
-            Entry::new(rank, age, key.0, account.line.mask() & !account.over)
-        });
+        let shapes = account.line.mask() & !account.over;
+        let entry = account.line.first().map(|first| self.entry(key, &account.used, first, shapes));
         let old = std::mem::replace(&mut self[key].entry, entry);
         if old != entry {
             let line = &mut self[parent].line;
@@ -304,6 +307,16 @@ impl Accounts {
             entry.into_iter().for_each(|entry| line.insert(entry));
         }
         Some(parent)
+    }
+
+    /// An account's place in line when it holds `used`, and `first` leads its own line.
+    #[inline]
+    pub fn entry(&self, key: AccountKey, used: &Amount, first: &Entry, shapes: Mask) -> Entry {
+        let age = match self[key].role {
+            Role::App { id, .. } => id.0 as u32,
+            Role::Queue { .. } | Role::User { .. } => first.age(),
+        };
+        Entry::new(self.rank(&self[key], used, first.rank()), age, key.0, shapes)
     }
 
     /// The rank that an account has when it holds `used`, and `first` leads its own line.
@@ -363,11 +376,6 @@ impl Tally {
     /// Of one running app.
     pub fn seat(master: &Amount, need: &Amount) -> Self {
         Self { apps: 0, running: 1, master_room: master.clone(), needs: [(need.clone(), 1)].into() }
-    }
-
-    /// By memory, which is what masters take.
-    pub fn largest_need(&self) -> Option<&Amount> {
-        self.needs.keys().next_back()
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -1,18 +1,22 @@
 //! Apps, and their coming into and going out of queues.
 
+use std::collections::BTreeSet;
+
 use super::{
     Engine,
     accounts::{AccountKey, Role},
     admission::size_at_once,
 };
-use crate::{AppKey, AppSpec, AskKey, ContainerKey, Refusal, RefusalKind, amount::Amount};
+use crate::{AppKey, AppSpec, AskKey, ContainerKey, Rank, Refusal, RefusalKind, amount::Amount};
 
 pub(super) struct App {
     pub account: AccountKey,
     pub user: String,
     /// As it was asked for. The queue may allow less.
     pub priority: i32,
-    pub asks: Vec<AskKey>,
+    pub asks: BTreeSet<AskKey>,
+    /// Those that want containers and are past the gates, in order.
+    pub wanting: BTreeSet<(Rank, AskKey)>,
     pub containers: Vec<ContainerKey>,
     /// Its containers other than masters.
     pub tasks: u32,
@@ -40,7 +44,8 @@ impl Engine {
             account: self.accounts.open_app(key, spec.id),
             user: spec.user.to_owned(),
             priority: spec.priority,
-            asks: Vec::new(),
+            asks: BTreeSet::new(),
+            wanting: BTreeSet::new(),
             containers: Vec::new(),
             tasks: 0,
             smallest: None,
@@ -82,8 +87,7 @@ impl Engine {
             self.suspend(ask);
         }
         for container in self.apps[key].containers.clone() {
-            // Its claim may hand it on to another as it goes.
-            while let Some(claim) = self.containers[container].claim {
+            if let Some(claim) = self.containers[container].claim {
                 self.drop_claim(claim);
             }
         }

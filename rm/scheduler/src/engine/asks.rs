@@ -22,13 +22,14 @@ pub(super) struct Ask {
     pub outstanding: u64,
     pub state: State,
     pub locality: Option<Box<Locality>>,
-    /// The oldest first.
+    /// The strongest first, and then the oldest.
     pub claims: Vec<ClaimKey>,
     /// When it began to wait, or last found free room.
     pub since: Duration,
     /// How many of its claims have run out of patience since then.
     pub misses: u32,
-    pub rest: Rest,
+    /// From hearings on other grounds, and from those for preemption.
+    pub rests: [Rest; 2],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,10 +82,10 @@ impl Engine {
             claims: Vec::new(),
             since: self.now,
             misses: 0,
-            rest: Rest::default(),
+            rests: Default::default(),
         };
         self.asks.insert(key, ask);
-        self.apps[spec.app].asks.push(key);
+        self.apps[spec.app].asks.insert(key);
         if !spec.master {
             self.raise_need(spec.app, size_at_once(spec.ask));
         }
@@ -95,8 +96,7 @@ impl Engine {
         self.suspend(key);
         let ask = self.asks.remove(key).expect("a key is not used after its removal");
         self.shapes.release(ask.shape);
-        let asks = &mut self.apps[ask.app].asks;
-        asks.swap_remove(asks.iter().rposition(|other| *other == key).expect("its app lists it"));
+        self.apps[ask.app].asks.remove(&key);
     }
 
     pub(super) fn want(&mut self, key: AskKey, outstanding: u64) {
@@ -110,7 +110,7 @@ impl Engine {
             self.resume(key);
         }
         while self.asks[key].claims.len() as u64 > outstanding {
-            self.drop_claim(*self.asks[key].claims.last().expect("it has more than none"));
+            self.drop_weakest_claim(key);
         }
         self.review.changed();
     }
@@ -128,8 +128,8 @@ impl Engine {
 
     /// Makes it idle, so that it or its app can be changed.
     pub(super) fn suspend(&mut self, key: AskKey) {
-        while let Some(&claim) = self.asks[key].claims.last() {
-            self.drop_claim(claim);
+        while !self.asks[key].claims.is_empty() {
+            self.drop_weakest_claim(key);
         }
         if self.asks[key].state == State::Gated {
             self.leave_gate(key);
@@ -162,13 +162,17 @@ impl Engine {
 
     fn set_state(&mut self, key: AskKey, state: State) {
         let ask = &mut self.asks[key];
-        self.wanting -= usize::from(ask.is_wanting());
+        let was_wanting = ask.is_wanting();
         if let State::InLine(entry) = std::mem::replace(&mut ask.state, state) {
             self.accounts[ask.account].line.remove(entry);
             self.accounts.update(ask.account, |_| {});
             self.shapes.delist(ask.shape);
         }
-        self.wanting += usize::from(ask.is_wanting());
+        if ask.is_wanting() != was_wanting {
+            let (list, place) = (&mut self.apps[ask.app].wanting, (ask.rank, key));
+            self.wanting += usize::from(ask.is_wanting() && list.insert(place));
+            self.wanting -= usize::from(was_wanting && list.remove(&place));
+        }
     }
 
     /// Takes it out of line until `until`, or until someone who is given the nap wakes it.

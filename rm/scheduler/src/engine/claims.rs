@@ -1,9 +1,18 @@
 //! Claims. A claim is room for one container on one node, made of what is free there and of what
 //! its victims will leave. Nothing else is placed in that room.
+//!
+//! A notice belongs to its container and not to the claim. If the claim ends, the notice stands
+//! until the next review has had the chance to use it, so nothing that an app or an admin does can
+//! make the grace period start again.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
-use super::{Engine, Timer, accounts::AccountKey, placing::Offer};
+use super::{
+    Engine, Timer,
+    flow::{Flow, Ground},
+    placing::Offer,
+    victims::Case,
+};
 use crate::{AskKey, ContainerKey, NodeKey, Proposal, amount::Amount, keys::keys};
 
 keys!(pub(super) ClaimKey);
@@ -13,50 +22,65 @@ keys!(pub(super) ClaimKey);
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_DOUBLINGS: u32 = 14;
 
-/// What gives a waiter the right to a victim's room.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ground {
-    /// Its queue is due the room, and may have the victim killed.
-    Preemption,
-    /// The victim's holder would rank behind it even without the victim.
-    Fairness,
-    /// It has long had nothing to work in, and the holder ranks behind it.
-    Starvation,
-}
-
 pub(super) struct Claim {
     pub ask: AskKey,
     pub node: NodeKey,
     pub ground: Ground,
-    /// Those that have not ended yet.
+    /// Those that have not ended yet. Any that is on another node makes room under a maximum.
     pub victims: Vec<ContainerKey>,
-    /// The account whose maximum it is gathering room under.
-    pub under: Option<AccountKey>,
+    /// It needs room under a maximum too.
+    confined: bool,
     pub serial: u64,
-    pub deadline: Duration,
 }
 
 impl Engine {
-    /// Enters a claim in the books. Nobody knows of it until it is announced.
-    pub(super) fn add_claim(&mut self, mut claim: Claim) -> ClaimKey {
-        let victims = std::mem::take(&mut claim.victims);
-        let (ask, node, under) = (claim.ask, claim.node, claim.under);
-        let key = self.claims.insert(claim);
-        let size = &self.shapes[self.asks[ask].shape].size;
-        self.accounts.note(self.asks[ask].account, |books| books.claimed.add(size));
-        under.into_iter().for_each(|account| self.accounts[account].gathering += 1);
-        self.nodes[node].facts.reserved.add(size);
-        self.nodes[node].claims.push(key);
-        self.asks[ask].claims.push(key);
-        victims.into_iter().for_each(|victim| self.enlist(key, victim));
-        self.publish(node);
+    /// Makes the claims that a case has planned.
+    pub(super) fn stake(&mut self, mut case: Case) {
+        let (ask, ground, confined) = (case.ask, case.ground, case.confined);
+        // A firm claim may take the place of one that is not.
+        if self.asks[ask].claims.len() as u64 >= self.asks[ask].outstanding {
+            self.drop_weakest_claim(ask);
+        }
+        case.plans[0].victims.append(&mut case.shed);
+        let (mut staked, mut nodes) = (Vec::new(), Vec::new());
+        for plan in case.plans {
+            let (node, victims, serial) = (plan.node, Vec::new(), self.next_serial());
+            let key = self.add_claim(Claim { ask, node, ground, victims, confined, serial });
+            for victim in plan.victims {
+                self.spare(victim);
+                self.enlist(key, victim);
+            }
+            staked.push(key);
+            nodes.push(node);
+        }
+        for key in staked {
+            nodes.extend(self.trim(key));
+            self.announce(key);
+        }
+        nodes.into_iter().for_each(|node| self.mend(node));
+        self.review.changed();
+    }
+
+    fn add_claim(&mut self, claim: Claim) -> ClaimKey {
+        let Claim { ask, node, ground, confined, .. } = claim;
+        let (key, ask) = (self.claims.insert(claim), &mut self.asks[ask]);
+        let size = &self.shapes[ask.shape].size;
+        self.accounts.note(ask.account, |books| {
+            books.flows.enter(ground, |flow| flow.incoming.add(size));
+            books.confined_claims += u32::from(confined);
+        });
+        self.nodes[node].facts.flows.enter(ground, |flow| flow.incoming.add(size));
+        for list in [&mut self.nodes[node].claims, &mut ask.claims] {
+            list.insert(list.partition_point(|&it| self.claims[it].ground <= ground), key);
+        }
         key
     }
 
-    pub(super) fn announce(&mut self, key: ClaimKey) {
-        let grace = self.config.settings.preemption_grace;
-        let preempts = self.claims[key].ground == Ground::Preemption;
-        for &container in &self.claims[key].victims {
+    fn announce(&mut self, key: ClaimKey) {
+        let (claim, grace) = (&self.claims[key], self.config.settings.preemption_grace);
+        // One with no victim of its own counts on those of earlier claims.
+        let mut kill_at = if claim.victims.is_empty() { self.now + grace } else { self.now };
+        for &container in &claim.victims {
             let victim = &mut self.containers[container];
             if victim.stopping {
                 continue;
@@ -64,118 +88,142 @@ impl Engine {
             if !victim.master && !std::mem::replace(&mut victim.reclaimed, true) {
                 self.outbox.push_back(Proposal::Reclaim { container });
             }
-            if preempts {
-                victim.noticed = true;
-                self.outbox.push_back(Proposal::Notice { container, grace });
+            if claim.ground.is_firm() {
+                kill_at = kill_at.max(*victim.kill_at.get_or_insert_with(|| {
+                    self.outbox.push_back(Proposal::Notice { container, grace });
+                    self.now + grace
+                }));
             }
         }
-        let misses = self.asks[self.claims[key].ask].misses.min(MOST_DOUBLINGS);
-        self.set_deadline(key, self.now + if preempts { grace } else { PATIENCE * (1 << misses) });
-    }
-
-    fn set_deadline(&mut self, key: ClaimKey, deadline: Duration) {
-        let serial = self.next_serial();
-        (self.claims[key].serial, self.claims[key].deadline) = (serial, deadline);
-        self.timers.push(Reverse((deadline, Timer::Deadline(key, serial))));
+        let give_up_at = if claim.ground.is_firm() {
+            self.timers.push(Reverse((kill_at, Timer::Kill(key, claim.serial))));
+            kill_at + PATIENCE
+        } else {
+            self.now + PATIENCE * (1 << self.asks[claim.ask].misses.min(MOST_DOUBLINGS))
+        };
+        self.timers.push(Reverse((give_up_at, Timer::GiveUp(key, claim.serial))));
     }
 
     fn enlist(&mut self, claim: ClaimKey, key: ContainerKey) {
-        let victim = &mut self.containers[key];
-        victim.claim = Some(claim);
+        if self.claims[claim].ground.is_firm() {
+            self.pardoned.remove(&key);
+        }
+        self.containers[key].claim = Some(claim);
         self.claims[claim].victims.push(key);
-        self.nodes[victim.node].facts.coming.add(&victim.size);
-        if let Some((_, account)) = victim.owner {
-            self.accounts.note(account, |books| books.leaving.add(&victim.size));
-        }
+        self.count_victim(claim, key, Amount::add);
     }
 
-    /// Undoes `enlist`. A notice stands.
-    pub(super) fn spare(&mut self, key: ContainerKey) {
-        let victim = &mut self.containers[key];
-        let claim = victim.claim.take().expect("only a victim is spared");
+    /// Takes a container from its claim, if it has one. Its node needs mending afterwards.
+    pub(super) fn spare(&mut self, key: ContainerKey) -> Option<ClaimKey> {
+        let claim = self.containers[key].claim.take()?;
         self.claims[claim].victims.retain(|other| *other != key);
-        self.nodes[victim.node].facts.coming.subtract(&victim.size);
+        self.count_victim(claim, key, Amount::subtract);
+        self.ripening.push(self.claims[claim].node);
+        Some(claim)
+    }
+
+    fn count_victim(&mut self, claim: ClaimKey, key: ContainerKey, by: fn(&mut Amount, &Amount)) {
+        let (victim, ground) = (&self.containers[key], self.claims[claim].ground);
+        let change = |flow: &mut Flow| by(&mut flow.outgoing, &victim.size);
+        self.nodes[victim.node].facts.flows.enter(ground, change);
         if let Some((_, account)) = victim.owner {
-            self.accounts.note(account, |books| books.leaving.subtract(&victim.size));
+            self.accounts.note(account, |books| books.flows.enter(ground, change));
         }
     }
 
-    fn withdraw_notice(&mut self, container: ContainerKey) {
-        let victim = &mut self.containers[container];
-        if std::mem::take(&mut victim.noticed) && !victim.stopping {
-            self.outbox.push_back(Proposal::Withdraw { container });
+    /// Spares a victim that lives on, and returns its node.
+    fn pardon(&mut self, key: ContainerKey) -> NodeKey {
+        self.spare(key);
+        if self.containers[key].kill_at.is_some() {
+            self.pardoned.insert(key);
+            self.review.changed();
         }
+        self.containers[key].node
+    }
+
+    pub(super) fn withdraw_unused_notices(&mut self) {
+        for container in std::mem::take(&mut self.pardoned) {
+            let victim = &mut self.containers[container];
+            if victim.kill_at.take().is_some() && !victim.stopping {
+                self.outbox.push_back(Proposal::Withdraw { container });
+            }
+        }
+    }
+
+    /// Pardons the victims that the claim can do without. Returns the nodes of all its victims.
+    pub(super) fn trim(&mut self, key: ClaimKey) -> Vec<NodeKey> {
+        let Claim { ask, ground, ref victims, .. } = self.claims[key];
+        let mut victims = victims.clone();
+        victims.sort_by_key(|&victim| Reverse(self.cost(ground, victim)));
+        let nodes = victims.into_iter().map(|key| {
+            let victim = &self.containers[key];
+            let lack = self.nodes[victim.node].shortfall(ground, &victim.size);
+            let needed = victim.stopping
+                || victim.size.closes(&lack) > 0.0
+                || self.holders_of(key).any(|account| {
+                    !self.accounts[account].will_have_room_for(ground, &victim.size)
+                        && self.accounts.path(self.asks[ask].account).any(|it| it == account)
+                });
+            if needed { victim.node } else { self.pardon(key) }
+        });
+        nodes.collect()
+    }
+
+    pub(super) fn drop_weakest_claim(&mut self, ask: AskKey) {
+        self.drop_claim(*self.asks[ask].claims.last().expect("the caller has counted"));
     }
 
     /// Ends a claim, met or not, and with it the others of a gang.
     pub(super) fn drop_claim(&mut self, key: ClaimKey) {
-        let ask = &self.asks[self.claims[key].ask];
-        let doomed = if ask.gang { ask.claims.clone() } else { vec![key] };
-        let gone = Vec::from_iter(doomed.into_iter().rev().map(|key| self.remove_claim(key)));
-        for claim in &gone {
-            claim.victims.iter().for_each(|&victim| self.hand_on(victim, claim));
+        let mut nodes = Vec::new();
+        for key in self.claims_that_go_with(&key).to_vec().into_iter().rev() {
+            nodes.extend(self.claims[key].victims.clone().into_iter().map(|it| self.pardon(it)));
+            nodes.push(self.remove_claim(key));
         }
-        gone.iter().for_each(|claim| self.mend(claim.node));
+        nodes.into_iter().for_each(|node| self.mend(node));
         self.review.changed();
     }
 
-    fn remove_claim(&mut self, key: ClaimKey) -> Claim {
-        let victims = self.claims[key].victims.clone();
-        victims.iter().for_each(|&victim| self.spare(victim));
+    fn claims_that_go_with<'a>(&'a self, key: &'a ClaimKey) -> &'a [ClaimKey] {
+        let ask = &self.asks[self.claims[*key].ask];
+        if ask.gang { &ask.claims } else { std::slice::from_ref(key) }
+    }
+
+    fn remove_claim(&mut self, key: ClaimKey) -> NodeKey {
         let claim = self.claims.remove(key).expect("a key is not used after its removal");
         let (ask, node) = (&mut self.asks[claim.ask], &mut self.nodes[claim.node]);
-        let size = &self.shapes[ask.shape].size;
-        self.accounts.note(ask.account, |books| books.claimed.subtract(size));
-        node.facts.reserved.subtract(size);
+        let (size, account) = (&self.shapes[ask.shape].size, ask.account);
+        self.accounts.note(account, |books| {
+            books.flows.enter(claim.ground, |flow| flow.incoming.subtract(size));
+            books.confined_claims -= u32::from(claim.confined);
+        });
+        node.facts.flows.enter(claim.ground, |flow| flow.incoming.subtract(size));
         for list in [&mut node.claims, &mut ask.claims] {
             list.remove(list.iter().rposition(|other| *other == key).expect("it is listed"));
         }
-        if let Some(account) = claim.under {
-            self.accounts[account].gathering -= 1;
+        if claim.confined || self.accounts[self.accounts.root()].books.confined_claims > 0 {
             self.accounts.update(account, |account| account.over = 0);
-            self.loosened();
         }
-        Claim { victims, ..claim }
-    }
-
-    /// One large victim may make room for several claims, and so outlive the first of them.
-    fn hand_on(&mut self, victim: ContainerKey, from: &Claim) {
-        let node = &self.nodes[from.node];
-        let needed = self.containers[victim].size.closes(&self.deficit(from.node)) > 0.0;
-        let heir = node.claims.iter().rfind(|&&heir| self.claims[heir].ground == from.ground);
-        match heir.copied().filter(|_| needed) {
-            Some(heir) => {
-                self.enlist(heir, victim);
-                self.set_deadline(heir, from.deadline.max(self.claims[heir].deadline));
-            }
-            None => self.withdraw_notice(victim),
-        }
-    }
-
-    /// What the node's claims count on and will not get.
-    fn deficit(&self, node: NodeKey) -> Amount {
-        self.nodes[node].shortfall(&Amount::default())
+        self.loosened();
+        claim.node
     }
 
     /// Drops the claims that the node can no longer meet, and publishes its room.
-    pub(super) fn mend(&mut self, node: NodeKey) {
-        while let Some(&newest) = self.nodes[node].claims.last()
-            && !self.deficit(node).is_zero()
+    pub(super) fn mend(&mut self, key: NodeKey) {
+        let nothing = Amount::default();
+        while let Some(&weakest) = (self.nodes[key].claims.iter())
+            .rfind(|&&it| !self.nodes[key].shortfall(self.claims[it].ground, &nothing).is_zero())
         {
-            self.drop_claim(newest);
+            self.drop_claim(weakest);
         }
-        self.publish(node);
+        self.publish(key);
     }
 
     /// The placement of a claim whose room has come.
     pub(super) fn meet_claim(&mut self) -> Option<Proposal> {
         while let Some(&node) = self.ripening.last() {
-            let mut claims = self.nodes.get(node).map_or_else(Vec::new, |it| it.claims.clone());
-            // Room that a victim has left goes to its own claim first.
-            claims.sort_by_key(|&key| !self.claims[key].victims.is_empty());
-            let Some((key, allowed)) =
-                claims.into_iter().find_map(|key| Some((key, self.ripe(key)?)))
-            else {
+            let mut claims = self.nodes.get(node).into_iter().flat_map(|it| &it.claims);
+            let Some((key, allowed)) = claims.find_map(|&key| Some((key, self.ripe(key)?))) else {
                 self.ripening.pop();
                 continue;
             };
@@ -198,76 +246,69 @@ impl Engine {
 
     /// `None` while there is room to wait for. Then, whether every maximum allows the placement.
     fn ripe(&self, key: ClaimKey) -> Option<bool> {
-        let claim = &self.claims[key];
-        let (ask, size) = (&self.asks[claim.ask], self.size_of(claim.ask));
-        let claims = if ask.gang { &ask.claims[..] } else { &[key] };
-        let mut wanted = BTreeMap::<NodeKey, u64>::new();
-        for &key in claims {
-            let node = self.claims[key].node;
-            let count = wanted.entry(node).or_default();
-            *count += 1;
-            size.times(*count).fits(&self.nodes[node].free()).then_some(())?;
-        }
-        let whole = size.times(claims.len() as u64);
-        let mut path = self.accounts.path(ask.account);
+        let (claims, ask) = (self.claims_that_go_with(&key), self.claims[key].ask);
+        [key].iter().chain(claims).all(|&key| self.room_has_come(key)).then_some(())?;
+        let whole = self.size_of(ask).times(claims.len() as u64);
+        let mut path = self.accounts.path(self.asks[ask].account);
         let allowed = path.all(|account| self.accounts[account].has_room_for(&whole));
         (allowed || claims.iter().all(|&key| self.claims[key].victims.is_empty()))
             .then_some(allowed)
     }
 
-    pub(super) fn reach_deadline(&mut self, key: ClaimKey) {
-        let Claim { ask, node, ground, under, .. } = self.claims[key];
-        let victims = self.claims[key].victims.clone();
-        let noticed = |victim: &&ContainerKey| self.containers[**victim].noticed;
-        let doomed = Vec::from_iter(victims.iter().filter(noticed).copied());
-        if ground != Ground::Preemption || doomed.is_empty() {
-            // A claim to preempt that has no victim of its own counts on those of a later one.
-            let claims = self.nodes[node].claims.iter().map(|&other| &self.claims[other]);
-            let mut victims_here = claims.flat_map(|claim| &claim.victims);
-            if ground == Ground::Preemption && victims_here.any(|&it| self.is_dying(it)) {
-                return self.set_deadline(key, self.now + PATIENCE);
+    /// Whether its node has room for it and the rest of its gang, besides what other claims hold.
+    fn room_has_come(&self, key: ClaimKey) -> bool {
+        let Claim { ask, node: node_key, ground, .. } = self.claims[key];
+        let (node, size) = (&self.nodes[node_key], self.size_of(ask));
+        if !size.fits(&node.free()) {
+            return false;
+        }
+        let (mut others, mut wanted) =
+            (node.facts.flows.seen_by(ground).clone(), Amount::default());
+        let is_own =
+            |&&it: &&ClaimKey| it == key || self.asks[ask].gang && self.claims[it].ask == ask;
+        for &own in node.claims.iter().filter(is_own) {
+            wanted.add(size);
+            others.incoming.subtract(size);
+            let victims = self.claims[own].victims.iter().map(|&it| &self.containers[it]);
+            victims
+                .filter(|it| it.node == node_key)
+                .for_each(|it| others.outgoing.subtract(&it.size));
+        }
+        let mut held = others.held();
+        if !ground.is_firm() {
+            held.raise(&node.facts.flows.firm.held());
+        }
+        wanted.fits(&node.free().minus(&held))
+    }
+
+    /// The grace is over. Much may have changed since the notice, so the case is heard again.
+    pub(super) fn kill_victims(&mut self, key: ClaimKey) {
+        let (nodes, ask) = (self.trim(key), self.claims[key].ask);
+        let mut doomed = self.claims[key].victims.clone();
+        doomed.retain(|&victim| !self.containers[victim].stopping);
+        doomed.iter().for_each(|&victim| _ = self.spare(victim));
+        let justified = self.may_still_preempt(ask, &doomed);
+        doomed.iter().for_each(|&victim| self.enlist(key, victim));
+        if justified {
+            let queue = &self.config.queues[self.queue_of(self.asks[ask].app)].path;
+            for container in doomed {
+                self.containers[container].stopping = true;
+                let reason = format!("queue {queue} is due its room");
+                self.outbox.push_back(Proposal::Kill { container, reason });
             }
-            self.asks[ask].misses += 1;
-            for victim in victims {
+        } else {
+            self.drop_claim(key);
+        }
+        nodes.into_iter().for_each(|node| self.mend(node));
+    }
+
+    pub(super) fn give_up(&mut self, key: ClaimKey) {
+        self.asks[self.claims[key].ask].misses += 1;
+        for claim in self.claims_that_go_with(&key).to_vec() {
+            for &victim in &self.claims[claim].victims {
                 self.containers[victim].misses = self.containers[victim].misses.saturating_add(1);
             }
-            return self.drop_claim(key);
         }
-
-        // Much may have changed since the notice, so the case is heard again.
-        doomed.iter().for_each(|&victim| self.spare(victim));
-        let justified = self.may_still_preempt(ask, &doomed);
-        for victim in doomed {
-            let needed = self.containers[victim].size.closes(&self.deficit(node)) > 0.0;
-            if justified && (needed || under.is_some() || self.is_over_maximum(ask)) {
-                self.enlist(key, victim);
-                self.kill(victim, ask);
-            } else {
-                self.withdraw_notice(victim);
-            }
-        }
-        self.set_deadline(key, self.now + PATIENCE);
-        if justified { self.mend(node) } else { self.drop_claim(key) }
-    }
-
-    fn is_dying(&self, key: ContainerKey) -> bool {
-        self.containers[key].noticed || self.containers[key].stopping
-    }
-
-    /// Counting what its claims will bring.
-    fn is_over_maximum(&self, ask: AskKey) -> bool {
-        self.accounts.path(self.asks[ask].account).map(|key| &self.accounts[key]).any(|account| {
-            account.maximum.as_ref().is_some_and(|most| !account.expected().excess(most).is_zero())
-        })
-    }
-
-    fn kill(&mut self, container: ContainerKey, claimant: AskKey) {
-        let queue = &self.config.queues[self.queue_of(self.asks[claimant].app)].path;
-        let victim = &mut self.containers[container];
-        victim.noticed = false;
-        if !std::mem::replace(&mut victim.stopping, true) {
-            let reason = format!("queue {queue} is due its room");
-            self.outbox.push_back(Proposal::Kill { container, reason });
-        }
+        self.drop_claim(key);
     }
 }

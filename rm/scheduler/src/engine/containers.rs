@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Engine, accounts::AccountKey, claims::ClaimKey, placing::Offer};
+use super::{
+    Engine,
+    accounts::AccountKey,
+    claims::ClaimKey,
+    flow::{Flow, Ground},
+    placing::Offer,
+};
 use crate::{Adoption, AppKey, AskKey, ContainerKey, NodeKey, Proposal, amount::Amount};
 
 pub(super) struct Container {
@@ -15,10 +21,13 @@ pub(super) struct Container {
     at_node: u32,
     at_app: u32,
     pub born: Duration,
+    /// It was claimed by a starving app.
+    pub is_a_turn: bool,
     pub stopping: bool,
     /// It ends with its running task.
     pub reclaimed: bool,
-    pub noticed: bool,
+    /// When its grace ends, if it has been given notice.
+    pub kill_at: Option<Duration>,
     /// The claim that counts on its room.
     pub claim: Option<ClaimKey>,
     /// How many claims it has outlasted.
@@ -26,20 +35,28 @@ pub(super) struct Container {
 }
 
 impl Engine {
+    /// The accounts that it counts against, its app's first.
+    pub(super) fn holders_of(&self, key: ContainerKey) -> impl Iterator<Item = AccountKey> {
+        let app = self.containers[key].owner.map(|(_, account)| account);
+        std::iter::successors(app, |&account| self.accounts[account].parent)
+    }
+
     pub(super) fn grant(&mut self, key: ContainerKey, ask_key: AskKey, node: NodeKey) {
         let ask = &mut self.asks[ask_key];
         let offer = std::mem::take(&mut self.offer);
-        match (offer, &mut ask.locality) {
-            (Offer::Claimed(_), _) => {}
-            (Offer::Preferred, Some(locality)) => {
-                locality.passed_over = None;
-                (ask.since, ask.misses) = (self.now, 0);
-            }
-            (Offer::Preferred | Offer::Free, _) => (ask.since, ask.misses) = (self.now, 0),
+        let ground =
+            if let Offer::Claimed(it) = offer { Some(self.claims[it].ground) } else { None };
+        // An ask that is due more need not wait again to gather it.
+        if matches!(ground, None | Some(Ground::Starvation)) {
+            (ask.since, ask.misses) = (self.now, 0);
+        }
+        if let (Offer::Preferred, Some(locality)) = (offer, &mut ask.locality) {
+            locality.passed_over = None;
         }
         let (app, master, left) = (ask.app, ask.master, ask.outstanding - 1);
         self.book(key, Some(app), node, self.size_of(ask_key).clone(), master);
         if let Offer::Claimed(claim) = offer {
+            self.containers[key].is_a_turn = ground == Some(Ground::Starvation);
             self.drop_claim(claim);
         }
         self.want(ask_key, left);
@@ -77,9 +94,10 @@ impl Engine {
             at_node: node.containers.len() as u32,
             at_app: 0,
             born: self.now,
+            is_a_turn: false,
             stopping: app.is_none(),
             reclaimed: false,
-            noticed: false,
+            kill_at: None,
             claim: None,
             misses: 0,
         };
@@ -99,9 +117,8 @@ impl Engine {
     }
 
     pub(super) fn free(&mut self, key: ContainerKey) {
-        if self.containers[key].claim.is_some() {
-            self.spare(key);
-        }
+        let unclaimed = self.spare(key).is_none();
+        self.pardoned.remove(&key);
         // The key may name another container by the time that the core would read these.
         self.outbox.retain(|proposal| match proposal {
             Proposal::Place { .. } | Proposal::PlaceGang { .. } => true,
@@ -132,6 +149,10 @@ impl Engine {
                 account.over = 0;
             });
         }
+        // Its room may do in place of a victim's.
+        let claims = if unclaimed { self.nodes[container.node].claims.clone() } else { Vec::new() };
+        let others = Vec::from_iter(claims.into_iter().flat_map(|claim| self.trim(claim)));
+        others.into_iter().for_each(|node| self.mend(node));
         self.publish(container.node);
         self.loosened();
     }
@@ -140,8 +161,10 @@ impl Engine {
     pub(super) fn orphan(&mut self, key: ContainerKey) {
         let container = &mut self.containers[key];
         container.stopping = true;
-        if let (Some((_, account)), Some(_)) = (container.owner.take(), container.claim) {
-            self.accounts.note(account, |books| books.leaving.subtract(&container.size));
+        if let (Some((_, account)), Some(claim)) = (container.owner.take(), container.claim) {
+            let change = |flow: &mut Flow| flow.outgoing.subtract(&container.size);
+            self.accounts
+                .note(account, |books| books.flows.enter(self.claims[claim].ground, change));
         }
     }
 }

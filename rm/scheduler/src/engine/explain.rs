@@ -8,7 +8,6 @@ use super::{
     Engine,
     accounts::{AccountKey, Role},
     asks::State,
-    claims::Ground,
     gates::Limit,
 };
 use crate::{AskKey, Closed, NodeKey, amount::Amount};
@@ -85,9 +84,9 @@ impl Engine {
     fn maximum_reason(&self, key: AccountKey) -> String {
         let (who, account) = (self.account_name(key), &self.accounts[key]);
         let most = account.maximum.as_deref().unwrap_or(&self.accounts.scale);
-        let gathering = match account.gathering {
+        let gathering = match account.books.confined_claims {
             0 => "",
-            _ => ", and is gathering room for a larger container",
+            _ => ", and room under it is reserved",
         };
         format!("{who} holds {} of its maximum of {most}{gathering}", account.used)
     }
@@ -96,16 +95,13 @@ impl Engine {
         let claims = Vec::from_iter(self.asks[key].claims.iter().map(|&claim| &self.claims[claim]));
         let node = &self.nodes[claims.first()?.node].facts.name;
         let victims = claims.iter().flat_map(|claim| &claim.victims);
-        let others = plural(victims.count() as u64, "container");
+        let others = plural(victims.clone().count() as u64, "container");
         let room = match claims.len() {
             1 => format!("room is reserved on {node}"),
             count => format!("room is reserved for {count}, the first on {node}"),
         };
-        let noticed = claims.iter().filter(|claim| {
-            claim.ground == Ground::Preemption
-                && claim.victims.iter().any(|&it| self.containers[it].noticed)
-        });
-        Some(match noticed.map(|claim| claim.deadline.saturating_sub(now)).min() {
+        let living = victims.map(|&it| &self.containers[it]).filter(|it| !it.stopping);
+        Some(match living.filter_map(|it| it.kill_at).min().map(|at| at.saturating_sub(now)) {
             Some(left) => {
                 format!("{room}; {others} must end, and preemption begins in {}", Span(left))
             }

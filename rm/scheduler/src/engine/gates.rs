@@ -1,7 +1,7 @@
 //! Letting apps start. Masters that filled a queue would wait for ever for their tasks, so a master
 //! gets in line only if the running apps are few enough and leave room to work in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
     Engine,
@@ -19,8 +19,8 @@ pub(super) struct Gates {
     held: BTreeSet<Hold>,
     turns: u64,
     /// Lines to try again, and accounts whose held lines to try again.
-    retry_lines: Vec<AccountKey>,
-    retry_holders: Vec<AccountKey>,
+    retry_lines: VecDeque<AccountKey>,
+    retry_holders: BTreeSet<AccountKey>,
 }
 
 type Hold = (AccountKey, u64, AccountKey);
@@ -42,15 +42,12 @@ pub(super) enum Limit {
 
 impl Gates {
     pub fn retry_all(&mut self) {
-        self.retry_lines.extend(self.held.iter().map(|hold| hold.2));
+        self.retry_holders.extend(self.held.iter().map(|hold| hold.0));
     }
 
     pub fn retry_under(&mut self, path: impl Iterator<Item = AccountKey>) {
         if !self.lines.is_empty() {
-            for account in path {
-                self.retry_lines.push(account);
-                self.retry_holders.push(account);
-            }
+            self.retry_holders.extend(path);
         }
     }
 
@@ -72,19 +69,18 @@ impl Engine {
     pub(super) fn wait_at_gate(&mut self, ask: AskKey) {
         let (parent, place) = self.gate_of(ask);
         self.gates.lines.entry(parent).or_default().masters.insert(place);
-        self.gates.retry_lines.push(parent);
+        self.gates.retry_lines.push_back(parent);
     }
 
     pub(super) fn leave_gate(&mut self, ask: AskKey) {
         let (parent, place) = self.gate_of(ask);
         let line = self.gates.lines.get_mut(&parent).expect("a gated ask is in a line");
         line.masters.remove(&place);
-        self.gates.retry_holders.extend(line.hold.map(|hold| hold.0));
         if line.masters.is_empty() {
             self.gates.release(parent);
             self.gates.lines.remove(&parent);
         } else {
-            self.gates.retry_lines.push(parent);
+            self.gates.retry_lines.push_back(parent);
         }
     }
 
@@ -94,31 +90,24 @@ impl Engine {
     }
 
     pub(super) fn open_gates(&mut self) {
-        loop {
-            // Lines that share a limit take turns, so those held longest are tried first.
-            if let Some(holder) = self.gates.retry_holders.pop() {
-                let first = (holder, 0, AccountKey(0))..;
-                if let Some(&hold) = self.gates.held.range(first).next().filter(|it| it.0 == holder)
-                    && self.try_line(hold.2) != Some(holder)
-                {
-                    self.gates.retry_holders.push(holder);
-                }
-            } else if let Some(parent) = self.gates.retry_lines.pop() {
-                self.try_line(parent);
-            } else {
-                return;
-            }
+        // Lines that share a limit take turns, so those held longest are tried first.
+        while let Some(holder) = self.gates.retry_holders.pop_first() {
+            let held =
+                self.gates.held.range((holder, 0, AccountKey(0))..(holder, u64::MAX, holder));
+            held.rev().for_each(|hold| self.gates.retry_lines.push_front(hold.2));
+        }
+        while let Some(parent) = self.gates.retry_lines.pop_front() {
+            self.try_line(parent);
         }
     }
 
-    /// Lets in the line's first master, or returns the account that holds it.
-    fn try_line(&mut self, parent: AccountKey) -> Option<AccountKey> {
-        let line = self.gates.lines.get(&parent)?;
+    /// Lets in the line's first master, or notes the account that holds it.
+    fn try_line(&mut self, parent: AccountKey) {
+        let Some(line) = self.gates.lines.get(&parent) else { return };
         let (ask, hold) = (line.masters.first().expect("no line is empty").1, line.hold);
         let Some((holder, _)) = self.limit_on_start(ask) else {
             self.gates.release(parent);
-            self.seat(self.asks[ask].app, self.size_of(ask).clone());
-            return None;
+            return self.seat(self.asks[ask].app, self.size_of(ask).clone());
         };
         if hold.is_none_or(|hold| hold.0 != holder) {
             self.gates.release(parent);
@@ -127,7 +116,6 @@ impl Engine {
             self.gates.held.insert(hold);
             self.gates.lines.get_mut(&parent).expect("it was just read").hold = Some(hold);
         }
-        Some(holder)
     }
 
     /// The lowest account with a limit that keeps this master out.
@@ -158,9 +146,9 @@ impl Engine {
             };
             let crowded = || {
                 let left = ceiling.minus(&tally.master_room).minus(size);
-                let needs = [tally.largest_need()?, &app.need];
-                let need = needs.into_iter().find(|need| need.fits(&ceiling) && !need.fits(&left));
-                need.cloned().map(Limit::RoomToWork)
+                let mut needs = tally.needs.keys().rev().chain([&app.need]);
+                let need = needs.find(|need| !need.fits(&left) && need.fits(&ceiling));
+                need.filter(|_| tally.running > 0).cloned().map(Limit::RoomToWork)
             };
             count.or_else(shared).or_else(crowded).map(|limit| (key, limit))
         })
@@ -193,6 +181,8 @@ impl Engine {
                     books.tally.subtract(&old);
                     books.tally.add(&new);
                 });
+                // The new need may be one that can never be met, which holds nobody back.
+                self.gates.retry_under(self.accounts.path(app.account));
             }
             app.need = need;
         }
@@ -200,14 +190,12 @@ impl Engine {
 
     /// False if the master would spoil the last node that a running app's task could ever get.
     pub(super) fn master_may_take(&self, ask: AskKey, node: NodeKey) -> bool {
-        let (size, own) = (self.size_of(ask), &self.apps[self.asks[ask].app].need);
-        let largest = self.accounts[self.accounts.root()].books.tally.largest_need();
         let room = self.nodes[node].room_for_tasks();
-        largest.into_iter().chain([own]).all(|need| {
+        let left = room.minus(self.size_of(ask));
+        let needs = self.accounts[self.accounts.root()].books.tally.needs.keys();
+        needs.filter(|need| !need.fits(&left) && need.fits(&room)).all(|need| {
             let mut others = self.nodes.large_enough(need).filter(|(other, _)| *other != node);
-            !need.fits(&room)
-                || need.fits(&room.minus(size))
-                || others.any(|(_, it)| it.closed.is_none() && need.fits(&it.room_for_tasks()))
+            others.any(|(_, it)| it.closed.is_none() && need.fits(&it.room_for_tasks()))
         })
     }
 }

@@ -12,20 +12,23 @@ mod claims;
 mod containers;
 mod explain;
 mod filter;
+mod flow;
 mod gates;
+mod holders;
 mod locality;
 mod nodes;
 mod placing;
 mod ranking;
 mod review;
 mod scheduler;
+mod search;
 mod shapes;
 mod status;
 mod victims;
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
+    collections::{BTreeSet, BinaryHeap, VecDeque},
     time::Duration,
 };
 
@@ -70,6 +73,8 @@ pub(crate) struct Engine {
     hope_at: Option<Duration>,
     /// Nodes whose claims may have ripened.
     ripening: Vec<NodeKey>,
+    /// Containers that have notice, and whose claim has ended.
+    pardoned: BTreeSet<ContainerKey>,
     offer: Offer,
     outbox: VecDeque<Proposal>,
     /// A timer that has lost its meaning stays until it comes to the top.
@@ -84,7 +89,8 @@ pub(crate) struct Engine {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Wake(Nap),
-    Deadline(ClaimKey, u64),
+    Kill(ClaimKey, u64),
+    GiveUp(ClaimKey, u64),
 }
 
 fn policy_of(config: &QueueConfig) -> Box<dyn Policy> {
@@ -113,6 +119,7 @@ impl Engine {
             hopeful: Vec::new(),
             hope_at: None,
             ripening: Vec::new(),
+            pardoned: BTreeSet::new(),
             offer: Offer::default(),
             outbox: VecDeque::new(),
             timers: BinaryHeap::new(),
@@ -125,16 +132,18 @@ impl Engine {
 
     fn next_proposal(&mut self) -> Option<Proposal> {
         self.follow_nodes();
-        self.fire_timers();
         self.open_gates();
-        self.wake_hopeful();
         loop {
+            self.fire_timers();
+            self.wake_hopeful();
             let proposal = self.outbox.pop_front().or_else(|| self.meet_claim());
             let proposal = proposal.or_else(|| self.place());
             if proposal.is_some() {
                 return proposal;
             }
-            if self.outbox.is_empty() && !self.review() {
+            if self.hope_at.is_none_or(|at| at > self.now) && !self.review() {
+                // So that no timer that placing has made pointless causes a waking.
+                self.fire_timers();
                 return None;
             }
         }
@@ -155,7 +164,7 @@ impl Engine {
         while let Some(&Reverse((at, timer))) = self.timers.peek() {
             let meaningful = match timer {
                 Timer::Wake(nap) => nap.lasts(&self.asks),
-                Timer::Deadline(key, serial) => {
+                Timer::Kill(key, serial) | Timer::GiveUp(key, serial) => {
                     self.claims.get(key).is_some_and(|claim| claim.serial == serial)
                 }
             };
@@ -164,9 +173,10 @@ impl Engine {
             }
             self.timers.pop();
             match timer {
+                _ if !meaningful => {}
                 Timer::Wake(nap) => self.wake(nap),
-                Timer::Deadline(key, _) if meaningful => self.reach_deadline(key),
-                Timer::Deadline(..) => {}
+                Timer::Kill(key, _) => self.kill_victims(key),
+                Timer::GiveUp(key, _) => self.give_up(key),
             }
         }
     }

@@ -8,7 +8,11 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use super::{claims::ClaimKey, locality::Watchers};
+use super::{
+    claims::ClaimKey,
+    flow::{Flows, Ground},
+    locality::Watchers,
+};
 use crate::{
     Arena, Closed, ContainerKey, NodeKey, NodeSpec,
     amount::Amount,
@@ -29,7 +33,7 @@ pub(super) struct Node {
     pub rack: RackKey,
     pub containers: Vec<ContainerKey>,
     pub watchers: Watchers,
-    /// The oldest first.
+    /// The strongest first, and then the oldest.
     pub claims: Vec<ClaimKey>,
     pub facts: Box<Facts>,
 }
@@ -39,9 +43,7 @@ pub(super) struct Facts {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub masters: Amount,
-    /// What its claims need, and what their victims will free.
-    pub reserved: Amount,
-    pub coming: Amount,
+    pub flows: Flows,
 }
 
 impl Node {
@@ -49,15 +51,9 @@ impl Node {
         self.capacity.minus(&self.used)
     }
 
-    /// Free room that its claims cannot do without.
-    pub fn held(&self) -> Amount {
-        self.facts.reserved.minus(&self.facts.coming)
-    }
-
-    /// What it would lack for `more`, once its claims are met and their victims gone.
-    pub fn shortfall(&self, more: &Amount) -> Amount {
-        let wanted = self.used.plus(&self.facts.reserved).plus(more);
-        wanted.minus(&self.capacity.plus(&self.facts.coming))
+    /// What it would lack for `more`, once the claims are met and their victims gone.
+    pub fn shortfall(&self, ground: Ground, more: &Amount) -> Amount {
+        self.facts.flows.seen_by(ground).after(&self.used).plus(more).minus(&self.capacity)
     }
 
     /// What tasks could have of it, if they waited for every other task.
@@ -208,7 +204,9 @@ impl Nodes {
         }
         let mut room = node.free();
         if !node.claims.is_empty() {
-            room.subtract(&node.held());
+            let mut held = node.facts.flows.all.held();
+            held.raise(&node.facts.flows.firm.held());
+            room.subtract(&held);
         }
         let vacancy = Vacancy { memory: room.memory, cpu: room.cpu, node: Some(key) };
         let place = node.logged.filter(|_| room.fits(&node.room));

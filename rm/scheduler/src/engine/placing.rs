@@ -1,7 +1,9 @@
 //! Giving free room to the first in line.
 
+use std::collections::BTreeSet;
+
 use super::{Engine, claims::ClaimKey};
-use crate::{AskKey, NodeKey, Proposal, amount::Amount};
+use crate::{AskKey, NodeKey, Proposal};
 
 /// Where the room of the latest placement came from.
 #[derive(Clone, Copy, Default)]
@@ -65,24 +67,28 @@ impl Engine {
     /// Likewise.
     fn place_gang(&mut self, key: AskKey) -> Option<Vec<NodeKey>> {
         let preferred = self.preferred_nodes(key);
-        let (ask, mut places) = (&self.asks[key], Vec::new());
-        let shape = &self.shapes[ask.shape];
-        let whole = shape.size.times(ask.outstanding);
+        let ask = &self.asks[key];
+        let whole = self.size_of(key).times(ask.outstanding);
         if self.accounts.limit_against(ask.account, &whole).is_none() {
-            let others = shape.nodes(&self.nodes).filter(|node| !preferred.contains(node));
-            let others = others.take(if self.is_strict(key) { 0 } else { usize::MAX });
-            let near = preferred.iter().copied().filter(|&node| shape.fits_on(&self.nodes[node]));
-            let copies = |room: &Amount| shape.size.copies_in(room).min(ask.outstanding) as usize;
-            let all = near.chain(others);
-            let all =
-                all.flat_map(|node| std::iter::repeat_n(node, copies(&self.nodes[node].room)));
-            places.extend(all.take(ask.outstanding as usize));
-        }
-        if places.len() as u64 == ask.outstanding {
-            return Some(places);
+            let places = self.free_places(key, &preferred);
+            if places.len() as u64 == ask.outstanding {
+                return Some(places);
+            }
         }
         let nap = self.sleep(key, None);
         self.hope(nap);
         None
+    }
+
+    /// A node with free room for each container of a gang, as far as there are any.
+    pub(super) fn free_places(&self, key: AskKey, preferred: &BTreeSet<NodeKey>) -> Vec<NodeKey> {
+        let (count, shape) = (self.asks[key].outstanding, &self.shapes[self.asks[key].shape]);
+        let near = preferred.iter().copied().filter(|&node| shape.fits_on(&self.nodes[node]));
+        let others = shape.nodes(&self.nodes).filter(|node| !preferred.contains(node));
+        let others = others.take(if self.is_strict(key) { 0 } else { usize::MAX });
+        let copies =
+            |node: NodeKey| shape.size.copies_in(&self.nodes[node].room).min(count) as usize;
+        let all = near.chain(others).flat_map(|node| std::iter::repeat_n(node, copies(node)));
+        all.take(count as usize).collect()
     }
 }

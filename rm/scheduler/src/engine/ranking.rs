@@ -9,7 +9,7 @@ pub(super) type Mask = u128;
 const BLOCK: usize = 32;
 
 /// One waiter, with the shapes that it waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Entry {
     order: u128,
     pub mask: Mask,

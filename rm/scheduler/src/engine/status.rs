@@ -1,8 +1,10 @@
 //! The figures of `clew queue status`. They are worked out when asked for, so placing pays nothing.
 
+use std::collections::BTreeMap;
+
 use clew_proto::v1::QueueStatus;
 
-use super::Engine;
+use super::{Engine, accounts::AccountKey};
 use crate::{Rank, amount::Amount};
 
 #[derive(Clone, Default)]
@@ -49,7 +51,11 @@ impl Engine {
 
     fn sum_up(&self) -> Vec<Figures> {
         let mut all = vec![Figures::default(); self.config.queues.len()];
+        let mut demands = BTreeMap::<AccountKey, Amount>::new();
         for (key, app) in self.apps.iter() {
+            let account = &self.accounts[app.account];
+            let demand = demands.entry(account.parent.expect("an app is in a queue")).or_default();
+            demand.add(&account.used);
             let leaf = &mut all[self.queue_of(key)];
             leaf.containers += app.containers.len() as u64;
             if let Some(master) =
@@ -59,15 +65,17 @@ impl Engine {
                 leaf.masters.add(master);
             }
             for &ask in &app.asks {
-                leaf.waiting.add(&self.size_of(ask).times(self.asks[ask].outstanding));
+                let waiting = self.size_of(ask).times(self.asks[ask].outstanding);
+                demand.add(&waiting);
+                leaf.waiting.add(&waiting);
                 leaf.waiting_containers += self.asks[ask].outstanding;
             }
         }
+        for (key, demand) in demands {
+            all[self.accounts[key].books.queue].usable.add(&shrunk_to(&demand, &self.ceiling(key)));
+        }
         for (index, queue) in self.config.queues.iter().enumerate().rev() {
             let (key, own) = (self.accounts.queues[index], &mut all[index]);
-            if queue.children.is_empty() {
-                own.usable = self.accounts[key].used.plus(&own.waiting);
-            }
             own.usable = shrunk_to(&own.usable, &self.ceiling(key));
             let (Some(parent), own) = (queue.parent, own.clone()) else { continue };
             let parent = &mut all[parent];
