@@ -215,3 +215,14 @@ fn the_next_attempt_is_told_what_the_checkpoint_does_not_know() {
     );
     assert!(!second.session.recovering());
 }
+
+#[test]
+fn a_master_that_has_finished_sleeps_until_that_is_durable() {
+    let mut bench = Bench::running(&[0]);
+    bench.session.checkpoint(Vec::new);
+    bench.give(update(ledger(&[0], &[])));
+    bench.session.finish(Outcome::default());
+    bench.wait(500);
+    bench.flush();
+    assert!(bench.session.deadline() > bench.now.uptime);
+}

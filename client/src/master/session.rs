@@ -233,7 +233,9 @@ impl Session {
 
 impl Session {
     fn checkpoint_due(&self) -> Option<Duration> {
-        self.checkpoints.due().filter(|_| self.uplink.is_up() && !self.recovering())
+        // A master that has finished takes no more, so one that stayed due would keep it awake.
+        let wanted = self.uplink.is_up() && !self.uplink.is_finishing() && !self.recovering();
+        self.checkpoints.due().filter(|_| wanted)
     }
 
     fn news(&mut self, news: MasterNews) {

@@ -68,6 +68,10 @@ impl Uplink {
         matches!(self.state, State::Up { .. })
     }
 
+    pub fn is_finishing(&self) -> bool {
+        self.outcome.is_some()
+    }
+
     pub fn down(&mut self, now: Duration) {
         self.state = State::Down { retry: now + RECONNECT_PAUSE };
     }
