@@ -169,9 +169,7 @@ impl Array {
         let class = self.asks.class(grant.ask);
         let mut worker = Worker::new(grant, State::Granted, now);
         worker.last_resort = class.is_some_and(|class| class.avoid.contains(&worker.node));
-        if self.held >= self.most_workers()
-            || (self.asks.is_shunned(&worker.node) && !worker.last_resort)
-        {
+        if self.held >= self.most_workers() {
             worker.state = State::Closing;
         }
         self.hire(container, worker);
@@ -299,7 +297,10 @@ impl Array {
         if worker.state == State::Stalled && worker.tasks == 0 {
             worker.state = State::Working;
         }
+        // Or the containers of one faulty node would pass a task round until it had no launch left.
+        let shunned = self.asks.is_shunned(&worker.node) && !worker.last_resort;
         let depth = match worker.state {
+            State::Granted | State::Working if shunned => 0,
             State::Granted | State::Working => self.pace.depth(self.held, self.backlog.ready()),
             State::Stalled | State::Closing => 0,
             State::Released => return,
