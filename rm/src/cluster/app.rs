@@ -27,6 +27,8 @@ pub struct App {
     pub allocated: Resources,
     pub phase: Phase,
     pub session: Option<Box<Session>>,
+    /// The store knows that the attempts up to this one are over.
+    pub attempts_over: u32,
 }
 
 pub enum Phase {
@@ -98,6 +100,7 @@ pub struct Want {
 impl App {
     pub fn new(record: AppRecord, phase: Phase) -> Box<Self> {
         Box::new(Self {
+            attempts_over: record.attempt.saturating_sub(record.master.is_some().into()),
             record,
             nodes: BTreeSet::new(),
             containers: BTreeSet::new(),
@@ -136,6 +139,11 @@ impl App {
             Phase::Ending { master } | Phase::Ended { master } => *master,
             Phase::SetAside(_) => None,
         }
+    }
+
+    pub fn has_started_master(&self) -> bool {
+        let storing = |live: &Live| matches!(live.attempt, Attempt::Storing { .. });
+        self.master().is_some() && !self.live().is_some_and(storing)
     }
 
     pub fn submission_key(&self) -> (String, Vec<u8>) {

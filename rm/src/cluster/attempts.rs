@@ -130,13 +130,15 @@ impl Cluster {
 
     /// The attempt is over, as its master has ended or been given up.
     pub(super) fn master_ended(&mut self, id: AppId, node: NodeKey, mut exit: Exit) {
-        self.dismiss_master(id, "the attempt is over");
-        let app = self.app_mut(id);
-        let keep_containers = match &mut app.phase {
+        let keep_containers = match &mut self.app_mut(id).phase {
             Phase::Live(live) => live.submission.keep_containers,
-            Phase::Ending { master } | Phase::Ended { master } => return *master = None,
+            Phase::Ending { master } | Phase::Ended { master } => {
+                *master = None;
+                return self.dismiss_master(id, "the app has ended");
+            }
             Phase::SetAside(_) => return,
         };
+        self.disown_master(id);
         if exit.succeeded() {
             exit.detail = "it did not report an outcome".into();
         }
@@ -147,7 +149,6 @@ impl Cluster {
         let verb = if exit.blameless() { "was interrupted" } else { "failed" };
         app.note(now, format!("attempt {} {verb}: {text}", app.record.attempt), true);
         self.watches.hurry(id);
-        self.journal.mark(Dirty::App(id));
 
         // An app that is not accepted yet has run nothing, and cannot end.
         if !self.apps[&id].accepted() || self.charge(id, &node, &exit) {

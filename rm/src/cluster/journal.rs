@@ -11,7 +11,7 @@ use clew_proto::{AppId, ContainerId};
 use clew_scheduler::NodeKey;
 use tonic::Status;
 
-use super::{CallId, Cluster, Effect, Reply, app::App, deadlines::Timer};
+use super::{CallId, Cluster, Effect, Reply, StreamId, app::App, deadlines::Timer};
 use crate::records::{AppRecord, Change, ClusterRecord, Key, QueuesRecord};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -35,6 +35,8 @@ pub enum Dirty {
 pub enum Then {
     Accept(AppId),
     StartMaster(AppId, ContainerId),
+    /// With the stream that the attempt's master had.
+    EndAttempt(AppId, u32, Option<StreamId>),
     AnnounceEnd(AppId),
     Acknowledge(NodeKey, ContainerId),
     UseNode(NodeKey),
@@ -108,6 +110,7 @@ impl Cluster {
         match then {
             Then::Accept(app) => self.accept(app),
             Then::StartMaster(app, master) => self.start_master(app, master),
+            Then::EndAttempt(app, attempt, stream) => self.end_attempt(app, attempt, stream),
             Then::AnnounceEnd(app) => self.announce_end(app),
             Then::Acknowledge(node, container) => self.acknowledge(node, container),
             Then::UseNode(node) => self.use_node(node),

@@ -23,6 +23,7 @@ use super::{
     app::{Attempt, OUTSTANDING, Phase, Session, Want},
     check,
     deadlines::Timer,
+    journal::{Dirty, Then},
 };
 use crate::records::CheckpointRecord;
 
@@ -34,17 +35,22 @@ const HELD: usize = 1 << 20;
 const SILENT_HEARTBEATS: u32 = 5;
 
 impl Cluster {
+    /// A master that is denied exits. So it is denied only by what the store has confirmed: this
+    /// leader may have been replaced, and the master may be the next one's.
     pub(super) fn check_master(&self, caller: &MasterCaller) -> Result<(), Status> {
-        let current = self.apps.get(&caller.app).is_some_and(|app| {
-            let started =
-                app.live().is_none_or(|live| !matches!(live.attempt, Attempt::Storing { .. }));
-            (&app.record.user, app.record.attempt) == (&caller.user, caller.attempt)
-                && app.master().is_some()
-                && started
-        });
-        let MasterCaller { app, attempt, .. } = caller;
-        let over = || Status::permission_denied(format!("attempt {attempt} of app {app} is over"));
-        current.then_some(()).ok_or_else(over)
+        let MasterCaller { app: id, attempt, ref user } = *caller;
+        let over = match self.apps.get(&id) {
+            Some(app) if !app.accepted() => false,
+            Some(app) if app.record.user != *user => true,
+            Some(app) if app.record.attempt == attempt && app.has_started_master() => return Ok(()),
+            Some(app) => attempt <= app.attempts_over || matches!(app.phase, Phase::Ended { .. }),
+            None => id <= self.last_app && self.journal.trouble.is_none(),
+        };
+        Err(if over {
+            Status::permission_denied(format!("attempt {attempt} of app {id} is over"))
+        } else {
+            Status::unavailable(format!("attempt {attempt} of app {id} does not run here"))
+        })
     }
 
     pub(super) fn hear_master(
@@ -276,6 +282,22 @@ impl Cluster {
         self.deadlines.cancel(Timer::Master(id));
         if let Some(session) = &self.apps[&id].session {
             self.close(session.stream, Some(Status::permission_denied(why)));
+        }
+    }
+
+    /// Stops listening to the master at once, and tells it to exit once that is durable.
+    pub(super) fn disown_master(&mut self, id: AppId) {
+        self.deadlines.cancel(Timer::Master(id));
+        let app = &self.apps[&id];
+        let (attempt, stream) = (app.record.attempt, app.session.as_ref().map(|it| it.stream));
+        stream.into_iter().for_each(|stream| self.forget_stream(stream));
+        self.journal.store(Dirty::App(id), Then::EndAttempt(id, attempt, stream));
+    }
+
+    pub(super) fn end_attempt(&mut self, id: AppId, attempt: u32, stream: Option<StreamId>) {
+        self.apps.entry(id).and_modify(|app| app.attempts_over = attempt);
+        if let Some(stream) = stream {
+            self.close(stream, Some(Status::permission_denied("the attempt is over")));
         }
     }
 
