@@ -103,11 +103,20 @@ pub struct Caller {
 pub enum Request {
     Submit(Box<Submission>),
     Kill(AppId),
-    Move { app: AppId, queue: String },
-    SetPriority { app: AppId, priority: i32 },
+    Move {
+        app: AppId,
+        queue: String,
+    },
+    SetPriority {
+        app: AppId,
+        priority: i32,
+    },
     Drain(Drain),
     Resume(String),
     ReloadQueues(String),
+    /// Is answered once the store has shown that this leader still leads. One that has been
+    /// replaced does not know the latest apps, so make this call before saying that there is none.
+    Confirm,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,6 +125,7 @@ pub enum Reply {
     App(Box<AppStatus>),
     Node(Box<NodeStatus>),
     Queues(QueueList),
+    Confirmed,
 }
 
 impl Caller {

@@ -42,6 +42,7 @@ pub enum Then {
     UseNode(NodeKey),
     Drain(NodeKey),
     Answer(CallId, About),
+    Confirm(CallId),
 }
 
 #[derive(Clone, Copy)]
@@ -123,6 +124,7 @@ impl Cluster {
                 };
                 self.reply(call, reply);
             }
+            Then::Confirm(call) => self.reply(call, Ok(Reply::Confirmed)),
         }
     }
 
@@ -142,6 +144,13 @@ impl Cluster {
                     let message = format!(
                         "the store has not confirmed the change, which may still take effect: \
                          {trouble}"
+                    );
+                    self.reply(call, Err(Status::unavailable(message)));
+                }
+                Then::Confirm(call) => {
+                    let message = format!(
+                        "this ResourceManager knows of no such thing, but cannot be sure until the \
+                         store works again: {trouble}"
                     );
                     self.reply(call, Err(Status::unavailable(message)));
                 }

@@ -41,7 +41,7 @@ use self::{
     app::{App, Want},
     container::Containers,
     deadlines::{Deadlines, Timer},
-    journal::Journal,
+    journal::{Dirty, Journal, Then},
     node::Node,
     recovery::Recovery,
     watch::Watches,
@@ -244,6 +244,10 @@ impl Cluster {
             Request::Drain(drain) => self.drain(call, caller, &drain),
             Request::Resume(node) => self.resume(call, caller, &node),
             Request::ReloadQueues(text) => self.reload_queues(call, caller, text),
+            Request::Confirm => {
+                self.journal.store(Dirty::Cluster, Then::Confirm(call));
+                Ok(())
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use crate::{
     cluster::{Caller, Cluster, Event, Peer, Reply, Request, StreamId},
@@ -136,7 +136,17 @@ impl Handle {
         result.await.unwrap_or_else(|_| Err(not_leader(None)))
     }
 
+    /// See [`Request::Confirm`].
     async fn ask<T>(&self, input: impl FnOnce(Answer<T>) -> Input) -> Result<T, Status> {
+        let result = self.send(input).await;
+        if result.as_ref().is_err_and(|refusal| refusal.code() == Code::NotFound) {
+            let (caller, request) = (Caller::default(), Request::Confirm);
+            self.send(|answer| Input::Call { caller, request, answer }).await?;
+        }
+        result
+    }
+
+    async fn send<T>(&self, input: impl FnOnce(Answer<T>) -> Input) -> Result<T, Status> {
         let (answer, answered) = oneshot::channel();
         // An input that is dropped, as at the end of a term, drops its answer.
         let _ = self.inbox.send(input(answer)).await;
