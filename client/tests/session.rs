@@ -226,3 +226,20 @@ fn a_master_that_has_finished_sleeps_until_that_is_durable() {
     bench.flush();
     assert!(bench.session.deadline() > bench.now.uptime);
 }
+
+#[test]
+fn the_next_attempt_finds_outcomes_on_a_node_where_nothing_runs_any_more() {
+    let mut bench = Bench::default();
+    let mut news = welcome();
+    news.welcome.as_mut().unwrap().nodes.extend(grant().node);
+    bench.give(Input::Leader(news));
+    assert!(bench.flush().connected);
+
+    // Its agent is restarting.
+    bench.give(Input::NodeDown(NODE.into()));
+    bench.wait(1000);
+    assert!(bench.session.recovering() && bench.flush().connected);
+    let drained =
+        ContainerUpdate { end: Some(Exit::new(Cause::NodeLost, "")), ..ledger(&[0], &[]) };
+    assert!(bench.give(snapshot(Some(drained))).contains(&ended(0, Exit::exited(0))));
+}

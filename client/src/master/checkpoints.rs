@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use clew_proto::{
     limits::{Invalid, require},
-    v1::{Checkpoint, NodeAddress},
+    v1::Checkpoint,
 };
 use prost::Message;
 
@@ -25,9 +25,6 @@ pub(super) struct Saved {
     /// How many of each container's outcomes `data` accounts for.
     #[prost(btree_map = "uint64, uint64", tag = 3)]
     pub received: BTreeMap<u64, u64>,
-    /// Where containers that end before the next attempt begins leave their outcomes.
-    #[prost(message, repeated, tag = 4)]
-    pub nodes: Vec<NodeAddress>,
 }
 
 #[derive(Default)]

@@ -22,6 +22,8 @@ use super::{
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 /// The leader gives a dead node up sooner. This is for one that only the master cannot reach.
 const UNREACHABLE: Duration = Duration::from_secs(30);
+/// How long a new attempt waits for a node that can only hold outcomes. Its agent may be restarting.
+const RESTART: Duration = Duration::from_secs(5);
 /// How long the leader's word that a container has ended waits for the agent's, which comes with
 /// the last outcomes.
 const LAST_WORD: Duration = Duration::from_secs(10);
@@ -86,10 +88,6 @@ impl Holdings {
         }
     }
 
-    pub fn address(&self, node: &str) -> &NodeAddress {
-        &self.nodes[node].address
-    }
-
     pub fn insert(&mut self, container: Container, grant: &Grant) {
         self.node(grant.node.clone().unwrap_or_default()).containers.insert(container.id);
         self.touched.insert(container.id);
@@ -150,7 +148,8 @@ impl Holdings {
     pub fn down(&mut self, now: Duration, name: &str) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         node.stream = Stream::Down;
-        let given_up = now >= *node.away_since.get_or_insert(now) + UNREACHABLE;
+        let away = now - *node.away_since.get_or_insert(now);
+        let given_up = away >= UNREACHABLE;
         for id in node.containers.clone() {
             let container = self.touch(id).expect("a node lists only containers that are held");
             if container.view == View::InStep {
@@ -161,8 +160,8 @@ impl Holdings {
                 self.unwanted.push(id.0);
             }
         }
-        if self.inheritance.awaited.get(name).is_some_and(|running| running.is_empty() || given_up)
-        {
+        let idle = self.inheritance.awaited.get(name).is_some_and(BTreeSet::is_empty);
+        if given_up || (idle && away >= RESTART) {
             self.unwanted
                 .extend(self.inheritance.awaited.remove(name).into_iter().flatten().map(|id| id.0));
         }

@@ -20,9 +20,6 @@ use super::{
     uplink::Uplink,
 };
 
-/// A checkpoint names at most this many nodes. The leader names those with running containers.
-const SAVED_NODES: usize = 1000;
-
 /// What a master begins with.
 #[derive(Clone, Debug)]
 pub struct Start {
@@ -142,17 +139,10 @@ impl Session {
         self.checkpoints.used = true;
         if self.checkpoint_due().is_some_and(|due| due <= self.now) {
             let containers = self.holdings.containers.values();
-            let nodes: BTreeSet<&str> =
-                containers.clone().map(|container| container.node.as_str()).collect();
             let saved = Saved {
                 data: state(),
                 received: containers
                     .map(|container| (container.id.0, container.received))
-                    .collect(),
-                nodes: nodes
-                    .into_iter()
-                    .take(SAVED_NODES)
-                    .map(|node| self.holdings.address(node).clone())
                     .collect(),
                 ..Saved::default()
             };
@@ -285,10 +275,10 @@ impl Session {
         if mem::replace(&mut self.started, true) {
             return;
         }
+        welcome.nodes.into_iter().for_each(|node| self.holdings.inherit(node, None));
         let saved = welcome.checkpoint.as_deref().map(Saved::read).transpose();
         self.start = Some(saved.map(|saved| {
             let checkpoint = saved.map(|saved| {
-                saved.nodes.into_iter().for_each(|node| self.holdings.inherit(node, None));
                 self.holdings.inheritance.received = saved.received;
                 saved.data
             });

@@ -11,8 +11,8 @@ use clew_proto::{
     AppId, ContainerId,
     limits::{CHECKPOINT_BYTES, require, require_size},
     v1::{
-        Ask, Checkpoint, MasterNews, MasterRegistration, MasterReport, MasterWelcome, Progress,
-        Refusal, exit::Cause,
+        Ask, Checkpoint, MasterNews, MasterRegistration, MasterReport, MasterWelcome, NodeAddress,
+        Progress, Refusal, exit::Cause,
     },
 };
 use clew_scheduler::{AppKey, RefusalKind};
@@ -24,6 +24,7 @@ use super::{
     check,
     deadlines::Timer,
     journal::{Dirty, Then},
+    node::{Link, Node},
 };
 use crate::records::CheckpointRecord;
 
@@ -31,6 +32,8 @@ use crate::records::CheckpointRecord;
 const ASKS: usize = 65_536;
 /// A master that claims more is refused.
 const HELD: usize = 1 << 20;
+/// They must fit in one message with the input and the checkpoint.
+const INHERITED_NODES: usize = 2000;
 /// A stream is given up after this many heartbeats of silence.
 const SILENT_HEARTBEATS: u32 = 5;
 
@@ -123,6 +126,7 @@ impl Cluster {
             heartbeat_ms: heartbeat.as_millis() as u64,
             input: fresh.map(|live| live.submission.master_input.clone()).unwrap_or_default(),
             checkpoint: fresh.and_then(|live| Some(live.checkpoint.as_ref()?.data.clone())),
+            nodes: if fresh.is_some() { self.inherited_nodes(id) } else { Vec::new() },
         };
         let finished = matches!(app.phase, Phase::Ended { .. });
         let rest = MasterNews {
@@ -145,6 +149,18 @@ impl Cluster {
         }
         self.reconcile(id, registration.held.into_iter().map(ContainerId).collect());
         Ok(())
+    }
+
+    /// For `MasterWelcome.nodes`.
+    pub(super) fn inherited_nodes(&self, id: AppId) -> Vec<NodeAddress> {
+        let app = &self.apps[&id];
+        let inherits = app.record.attempt > 1
+            && app
+                .live()
+                .is_some_and(|it| it.submission.keep_containers || it.checkpoint.is_some());
+        let nodes = app.nodes.iter().filter(|_| inherits).map(|&node| &self.nodes[node]);
+        let present = nodes.filter(|node| !matches!(node.link, Link::Lost));
+        present.take(INHERITED_NODES).map(Node::address).collect()
     }
 
     /// Squares what a master believes it holds with the ledger.

@@ -289,7 +289,10 @@ impl Cluster {
             };
             let gone = mem::take(&mut session.unclaimed);
             if mem::take(&mut session.held_back) {
-                self.with_news.insert(id);
+                let nodes = self.inherited_nodes(id);
+                if let Some(welcome) = self.news_for(id).and_then(|it| it.rest.welcome.as_mut()) {
+                    welcome.nodes = nodes;
+                }
                 self.heard_from_master(id);
             }
             gone.into_keys().for_each(|container| self.tell_gone(id, container));
