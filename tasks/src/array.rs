@@ -102,6 +102,9 @@ impl Array {
                 self.most_workers().saturating_sub(self.held)
             };
             self.asks.update(session, self.backlog.demand(), room);
+        }
+        // Also while recovering, or the session would take this for a master that keeps nothing.
+        if self.outcome.is_none() {
             session.checkpoint(|| {
                 Saved { backlog: self.backlog.save(), tally: self.tally.clone() }.encode_to_vec()
             });
