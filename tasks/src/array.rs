@@ -301,7 +301,8 @@ impl Array {
             worker.state = State::Working;
         }
         // Or the containers of one faulty node would pass a task round until it had no launch left.
-        let shunned = self.asks.is_shunned(&worker.node) && !worker.last_resort;
+        let shunned = self.asks.is_shunned(&worker.node)
+            && (!worker.last_resort || self.asks_paused_until.is_some());
         let depth = match worker.state {
             State::Granted | State::Working if shunned => 0,
             State::Granted | State::Working => self.pace.depth(self.held, self.backlog.ready()),
