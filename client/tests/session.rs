@@ -243,3 +243,16 @@ fn the_next_attempt_finds_outcomes_on_a_node_where_nothing_runs_any_more() {
         ContainerUpdate { end: Some(Exit::new(Cause::NodeLost, "")), ..ledger(&[0], &[]) };
     assert!(bench.give(snapshot(Some(drained))).contains(&ended(0, Exit::exited(0))));
 }
+
+#[test]
+fn a_notice_of_preemption_comes_only_while_the_master_has_the_container() {
+    let preempting = vec![PreemptionNotice { container: CONTAINER.0, grace_ms: 1000 }];
+    let notice = MasterNews { preempting, ..Default::default() };
+    let mut bench = Bench::welcomed(None, MasterNews { found: vec![grant()], ..notice.clone() });
+    bench.flush();
+    let events = bench.give(snapshot(Some(ledger(&[], &[]))));
+    assert!(matches!(events[..], [Event::Adopted { .. }, Event::Preempting(CONTAINER)]));
+
+    bench.give(update(ContainerUpdate { end: Some(Exit::default()), ..ledger(&[], &[]) }));
+    assert_eq!(bench.give(Input::Leader(notice)), []);
+}

@@ -51,6 +51,8 @@ pub(super) struct Inheritance {
     awaited: BTreeMap<String, BTreeSet<ContainerId>>,
     /// How many outcomes of each container the checkpoint accounts for.
     pub received: BTreeMap<u64, u64>,
+    /// Containers that were given notice before they could be adopted.
+    warned: BTreeSet<ContainerId>,
 }
 
 struct Node {
@@ -112,6 +114,15 @@ impl Holdings {
         if let Some(container) = self.containers.get_mut(&id) {
             container.end(exit, &mut self.events);
             self.touched.insert(id);
+        }
+    }
+
+    /// The leader is going to preempt a container, which may have ended or be yet to be adopted.
+    pub fn warn(&mut self, id: ContainerId) {
+        match self.containers.get(&id) {
+            Some(container) if container.ended => {}
+            Some(_) => self.events.push(Event::Preempting(id)),
+            None => self.inheritance.warned.extend(self.knows(id).then_some(id)),
         }
     }
 
@@ -282,6 +293,7 @@ impl Holdings {
             untold.map(|outcome| outcome.index).chain(ledger.unfinished.iter().copied()).collect();
         self.insert(Container::adopted(grant, received, &tasks), grant);
         self.events.push(Event::Adopted { container: id, grant: grant.clone(), tasks });
+        self.events.extend(self.inheritance.warned.take(&id).map(Event::Preempting));
     }
 }
 

@@ -243,9 +243,9 @@ impl Session {
                 self.uplink.release(id.0);
             }
         }
-        self.holdings.events.extend(
-            news.preempting.iter().map(|notice| Event::Preempting(ContainerId(notice.container))),
-        );
+        for id in news.preempting.iter().map(|notice| ContainerId(notice.container)) {
+            self.holdings.warn(id);
+        }
         for end in news.ended {
             self.holdings.doom(self.now, ContainerId(end.container), end.exit.unwrap_or_default());
         }
