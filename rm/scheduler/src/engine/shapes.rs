@@ -99,9 +99,10 @@ impl Shape {
         nodes.log.len() - self.search.cursor + self.search.again.len()
     }
 
+    /// A node that is disconnected counts, as within seconds it is either back or gone.
     fn has_alternative(&self, nodes: &Nodes) -> bool {
         nodes.large_enough(&self.size).any(|(_, node)| {
-            node.closed.is_none()
+            node.closed.is_none_or(|why| why == crate::Closed::Disconnected)
                 && self.filter.permits(&node.facts)
                 && !self.filter.avoid.contains(&node.facts.name)
         })
