@@ -1,5 +1,7 @@
 //! Attempts: placing a master, starting it, and what follows when it fails.
 
+use std::time::Duration;
+
 use clew_proto::{
     AppId, ContainerId, Span, plural,
     v1::{Ask, Exit, Failure, Outcome, StartMaster, Submission, exit::Cause, outcome},
@@ -18,6 +20,8 @@ use crate::records::AppRecord;
 const INTERRUPTIONS: u32 = 100;
 /// How many launches of an app's master may fail by a node's fault.
 const FAILED_LAUNCHES: u32 = 10;
+/// For each launch that has failed so far.
+const RELAUNCH_PAUSE: Duration = Duration::from_millis(100);
 /// How many nodes are tried when the master's program or files are at fault.
 const NODES_TRIED: usize = 3;
 /// How many nodes an app's masters stay away from. The oldest is forgiven.
@@ -95,6 +99,11 @@ impl Cluster {
 
     pub(super) fn check_on_master(&mut self, id: AppId) {
         let Some(app) = self.apps.get(&id) else { return };
+        if let Some(Attempt::Waiting { ask }) = app.live().map(|live| live.attempt) {
+            // Its pause is over.
+            self.wants[ask].ask.total = 1;
+            return self.scheduler.set_outstanding(self.now, ask, 1);
+        }
         let Some(key) = app.master().and_then(|master| self.containers.find(master)) else {
             return;
         };
@@ -150,12 +159,16 @@ impl Cluster {
         app.note(now, format!("attempt {} {verb}: {text}", app.record.attempt), true);
         self.watches.hurry(id);
 
+        // Back on a node that has failed it before, a master could use up its launches at once.
+        let record = &self.apps[&id].record;
+        let again = exit.cause() == Cause::LaunchFailed && record.avoid.contains(&node);
+        let pause = again.then(|| RELAUNCH_PAUSE * record.failed_launches);
         // An app that is not accepted yet has run nothing, and cannot end.
         if !self.apps[&id].accepted() || self.charge(id, &node, &exit) {
             self.stop_containers_of(id, "its master has ended", |container| {
                 !keep_containers || container.expires.is_some()
             });
-            self.await_placement(id);
+            self.await_placement(id, pause);
         } else {
             let tries = self.apps[&id].record.attempt;
             let message = format!("{text} ({} in all)", plural(tries.into(), "attempt"));
@@ -194,11 +207,15 @@ impl Cluster {
         }
     }
 
-    fn await_placement(&mut self, id: AppId) {
+    fn await_placement(&mut self, id: AppId, pause: Option<Duration>) {
         let app = self.apps.get_mut(&id).expect("the app is known");
         let Phase::Live(live) = &mut app.phase else { return };
         live.checkpointed = None;
-        let (key, want) = (live.key, master_want(id, &app.record, &live.submission));
+        let (key, mut want) = (live.key, master_want(id, &app.record, &live.submission));
+        if let Some(pause) = pause {
+            want.ask.total = 0;
+            self.deadlines.set(Timer::Master(id), self.now.uptime + pause);
+        }
         let ask = self.add_want(key, want);
         self.set_attempt(id, Attempt::Waiting { ask });
     }
