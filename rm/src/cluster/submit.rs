@@ -157,7 +157,10 @@ impl Cluster {
             self.reply(call, Err(Status::unavailable(message)));
         }
         self.leave_scheduler(id, Phase::Ending { master: None });
-        self.stop_containers_of(id, "its app was not accepted", |_| true);
+        // Its master has not started, and the next leader must not take this end for a failure.
+        for key in self.apps[&id].containers.clone() {
+            self.stop(key, Cause::NotStarted, "its app was not accepted");
+        }
         self.forget_app(id);
     }
 
