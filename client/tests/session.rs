@@ -176,6 +176,7 @@ fn a_broken_stream_neither_loses_nor_repeats_a_task() {
 fn a_lost_node_ends_each_task_and_then_the_container() {
     let mut bench = Bench::running(&[0, 1]);
     bench.give(Input::NodeDown(NODE.into()));
+    bench.wait(8000);
 
     let lost = Exit::new(Cause::NodeLost, "node-1 was silent for 8s");
     let end = ContainerEnd { container: CONTAINER.0, exit: Some(lost.clone()) };
@@ -255,4 +256,24 @@ fn a_notice_of_preemption_comes_only_while_the_master_has_the_container() {
 
     bench.give(update(ContainerUpdate { end: Some(Exit::default()), ..ledger(&[], &[]) }));
     assert_eq!(bench.give(Input::Leader(notice)), []);
+}
+
+#[test]
+fn a_container_that_is_drained_while_its_stream_is_down_keeps_its_outcomes() {
+    let mut bench = Bench::running(&[0]);
+    bench.give(Input::NodeDown(NODE.into()));
+    let exit = Exit::new(Cause::NodeLost, "an admin drained the node");
+    let end = ContainerEnd { container: CONTAINER.0, exit: Some(exit.clone()) };
+    assert_eq!(
+        bench.give(Input::Leader(MasterNews { ended: vec![end], ..Default::default() })),
+        []
+    );
+
+    bench.wait(100);
+    assert!(bench.flush().connected);
+    assert_eq!(
+        bench
+            .give(snapshot(Some(ContainerUpdate { end: Some(exit.clone()), ..ledger(&[0], &[]) }))),
+        [ended(0, Exit::exited(0)), Event::ContainerEnded(CONTAINER, exit)]
+    );
 }

@@ -22,8 +22,8 @@ use super::{
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 /// The leader gives a dead node up sooner. This is for one that only the master cannot reach.
 const UNREACHABLE: Duration = Duration::from_secs(30);
-/// How long a new attempt waits for a node that can only hold outcomes. Its agent may be restarting.
-const RESTART: Duration = Duration::from_secs(5);
+/// An agent that has been away for less may be restarting, so its outcomes are waited for.
+const RESTART: Duration = Duration::from_secs(3);
 /// How long the leader's word that a container has ended waits for the agent's, which comes with
 /// the last outcomes.
 const LAST_WORD: Duration = Duration::from_secs(10);
@@ -128,15 +128,15 @@ impl Holdings {
 
     /// The leader says that a container has ended.
     pub fn doom(&mut self, now: Duration, id: ContainerId, exit: Exit) {
-        let lost = exit.cause() == Cause::NodeLost;
-        self.inheritance
-            .awaited
-            .retain(|_, running| !(running.remove(&id) && running.is_empty() && lost));
+        for running in self.inheritance.awaited.values_mut() {
+            running.remove(&id);
+        }
         let Some(container) = self.containers.get(&id) else { return };
-        let wait = match (container.view, lost) {
-            (View::Nothing, _) | (View::Unknown, true) => return self.end(id, exit),
-            (View::InStep, true) => LAST_WORD_IF_LOST,
-            (_, false) => LAST_WORD,
+        let wait = match (container.view, exit.cause()) {
+            (View::Nothing, _) => return self.end(id, exit),
+            (View::Unknown, Cause::NodeLost) => Duration::ZERO,
+            (View::InStep, Cause::NodeLost) => LAST_WORD_IF_LOST,
+            _ => LAST_WORD,
         };
         self.doomed.insert((now + wait, id), exit);
     }
@@ -183,7 +183,12 @@ impl Holdings {
     pub fn expire(&mut self, now: Duration) {
         while let Some(entry) = self.doomed.first_entry().filter(|entry| entry.key().0 <= now) {
             let ((_, id), exit) = entry.remove_entry();
-            self.end(id, exit);
+            // A container is also "lost" when it is drained, or ends between two leaders.
+            let away = self.containers.get(&id).and_then(|it| self.nodes[&it.node].away_since);
+            match away.map(|since| since + RESTART).filter(|&back_by| now < back_by) {
+                Some(back_by) => drop(self.doomed.insert((back_by, id), exit)),
+                None => self.end(id, exit),
+            }
         }
     }
 
