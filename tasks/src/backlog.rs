@@ -178,7 +178,121 @@ impl Backlog {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+
     use super::*;
+
+    const TOTAL: u64 = 40;
+
+    /// A backlog, beside a plain record of what was done with it.
+    struct Model {
+        backlog: Backlog,
+        running: Vec<u64>,
+        finished: BTreeSet<u64>,
+        failures: BTreeMap<u64, u32>,
+    }
+
+    impl Model {
+        fn new() -> Self {
+            let backlog = Backlog::new(TOTAL, 64, SavedBacklog::default());
+            let (running, finished, failures) = Default::default();
+            Self { backlog, running, finished, failures }
+        }
+
+        /// Hands a task out, or ends a running one in one of three ways.
+        fn step(&mut self, (step, which): (u8, Index)) {
+            if step > 2 || self.running.is_empty() {
+                return self.running.extend(self.backlog.take(|_| true));
+            }
+            let task = self.running.swap_remove(which.index(self.running.len()));
+            self.backlog.end(task, |tries| match step {
+                0 => {
+                    self.finished.insert(task);
+                    Verdict::Succeeded
+                }
+                1 => {
+                    *self.failures.entry(task).or_default() += 1;
+                    tries.failures += 1;
+                    tries.failed_on.push(format!("node-{}", which.index(20)));
+                    Verdict::Again
+                }
+                _ => Verdict::Again,
+            });
+        }
+
+        fn unfinished(&self) -> Vec<u64> {
+            (0..TOTAL).filter(|task| !self.finished.contains(task)).collect()
+        }
+    }
+
+    fn steps() -> impl Strategy<Value = Vec<(u8, Index)>> {
+        vec((0..6u8, any::<Index>()), 0..200)
+    }
+
+    fn restored(saved: &SavedBacklog) -> Backlog {
+        Backlog::new(TOTAL, 64, SavedBacklog::decode(&*saved.encode_to_vec()).unwrap())
+    }
+
+    fn sorted(mut tasks: Vec<u64>) -> Vec<u64> {
+        tasks.sort_unstable();
+        tasks
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn each_unfinished_task_either_runs_or_waits(steps in steps()) {
+            let mut model = Model::new();
+            for step in steps {
+                model.step(step);
+                let waiting = (model.unfinished().len() - model.running.len()) as u64;
+                let demand: u64 = model.backlog.demand().iter().map(|(_, count)| count).sum();
+                prop_assert_eq!((model.backlog.ready(), demand), (waiting, waiting));
+                prop_assert_eq!(model.backlog.is_empty(), model.unfinished().is_empty());
+            }
+            let all = [drain(&mut model.backlog), model.running.clone()].concat();
+            prop_assert_eq!(sorted(all), model.unfinished());
+        }
+
+        #[test]
+        fn a_checkpoint_keeps_the_unfinished_tasks_and_their_failures(steps in steps()) {
+            let mut model = Model::new();
+            steps.into_iter().for_each(|step| model.step(step));
+            let saved = model.backlog.save();
+            let mut next = restored(&saved);
+            prop_assert_eq!(next.save(), saved);
+            prop_assert_eq!(sorted(drain(&mut next)), model.unfinished());
+            for task in model.unfinished() {
+                let (_, tries) = next.end(task, |_| Verdict::Succeeded).unwrap();
+                prop_assert_eq!(tries.failures, model.failures.get(&task).copied().unwrap_or(0));
+            }
+            prop_assert!(next.is_empty());
+        }
+
+        #[test]
+        fn what_happened_since_a_checkpoint_may_be_told_in_any_order(
+            before in steps(),
+            since in steps(),
+            order in Just(Vec::from_iter(0..TOTAL)).prop_shuffle(),
+        ) {
+            let mut model = Model::new();
+            before.into_iter().for_each(|step| model.step(step));
+            let mut next = restored(&model.backlog.save());
+            since.into_iter().for_each(|step| model.step(step));
+            for task in order {
+                if model.finished.contains(&task) {
+                    next.claim(task);
+                    next.end(task, |_| Verdict::Succeeded);
+                } else if model.running.contains(&task) {
+                    next.claim(task);
+                }
+            }
+            prop_assert_eq!(sorted(drain(&mut next)), sorted(drain(&mut model.backlog)));
+        }
+    }
 
     fn drain(backlog: &mut Backlog) -> Vec<u64> {
         std::iter::from_fn(|| backlog.take(|_| true)).collect()

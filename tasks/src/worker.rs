@@ -81,3 +81,30 @@ impl Pace {
         now > worker.since + STALL + self.0.unwrap_or_default() * 2
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn every_worker_gets_a_task_and_the_queues_together_stay_bounded(
+            runs in vec((0..24u32).prop_map(|bits| Duration::from_micros((1 << bits) - 1)), 0..4),
+            workers in 1..10_000u64,
+            ready in 0..1_000_000u64,
+        ) {
+            let mut pace = Pace::default();
+            runs.iter().for_each(|&run| pace.note(run));
+            let depth = pace.depth(workers, ready);
+            prop_assert!((1..=DEEPEST_QUEUE).contains(&depth));
+            prop_assert!((depth - 1) * workers <= ready.min(QUEUED_TASKS));
+            prop_assert!(depth == 1 || runs.iter().any(|&run| run < SHORT_TASK));
+        }
+    }
+}
