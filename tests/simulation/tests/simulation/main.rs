@@ -1,0 +1,3 @@
+mod fencing;
+mod seeds;
+mod stories;
