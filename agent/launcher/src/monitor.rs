@@ -41,6 +41,9 @@ const GLANCE_PER_TASK: Duration = Duration::from_millis(1);
 /// About as fast as a process can take new memory, in bytes a second.
 const GROWTH: f64 = 4e9;
 
+/// How long a preempted task may take to give its memory back, before the next is chosen.
+const RELIEF: Duration = Duration::from_secs(10);
+
 pub struct Monitor(Sender<Weak<Watched>>);
 
 struct Sampler {
@@ -51,6 +54,8 @@ struct Sampler {
     origin: Instant,
     /// When the node's memory may next be checked.
     relieve_at: Instant,
+    /// The task last preempted, and when.
+    victim: (Weak<Watched>, Instant),
 }
 
 struct Watch {
@@ -69,8 +74,8 @@ impl Monitor {
     pub fn start(settings: Settings, outbox: Arc<Outbox>) -> Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let now = Instant::now();
-        let sampler =
-            Sampler { settings, outbox, watches: Vec::new(), origin: now, relieve_at: now };
+        let (watches, victim) = (Vec::new(), (Weak::new(), now));
+        let sampler = Sampler { settings, outbox, watches, origin: now, relieve_at: now, victim };
         let thread = thread::Builder::new().name("monitor".into());
         thread.spawn(move || sampler.run(&receiver)).cannot("start the monitor")?;
         Ok(Self(sender))
@@ -140,7 +145,11 @@ impl Sampler {
     }
 
     /// If the node is short of memory, preempts the task that is furthest over its request.
-    fn relieve_pressure(&self) {
+    fn relieve_pressure(&mut self) {
+        // A dying task looks small before its memory is free, which must not cost a second one.
+        if self.victim.0.strong_count() > 0 && self.victim.1.elapsed() < RELIEF {
+            return;
+        }
         let tasks = self.watches.iter().filter_map(|watch| watch.task.upgrade());
         let elastic = tasks.filter(|task| task.limits.memory_bytes > task.limits.requested_bytes);
         let excess = |task: Arc<Watched>| {
@@ -152,7 +161,6 @@ impl Sampler {
         };
         let Ok(memory) = Meminfo::current() else { return };
         let reserve = self.settings.memory_reserve.map_or(memory.mem_total / 20, |size| size.0);
-        // A victim stays the choice until it has gone, so that its memory is not sought twice.
         if let Some(available) = memory.mem_available.filter(|&available| available < reserve) {
             let detail = format!(
                 "it was {} over its request of {} when the node had only {} available",
@@ -161,6 +169,7 @@ impl Sampler {
                 Bytes(available)
             );
             task.condemn(Exit::new(Cause::Preempted, detail));
+            self.victim = (Arc::downgrade(&task), Instant::now());
         }
     }
 }

@@ -39,18 +39,19 @@ fn a_thousand_tasks_leave_nothing_behind(mode: Mode) {
         (descriptors, threads, children(node.pid()).len(), node.work_dirs(), node.site.cgroups())
     };
     let before = holdings(&node);
+    // Most fail to launch: that takes a cgroup and a process too, and is quick in an emulator.
     let kinds: [(&[&str], u64); 4] = [
-        (&["true"], 500),
-        (&["no-such-program"], 400),
-        (&["sh", "-c", "sleep 1000 & echo litter | tee file"], 30),
-        (&["sh", "-c", "kill -KILL $$"], 30),
+        (&["true"], 120),
+        (&["no-such-program"], 820),
+        (&["sh", "-c", "sleep 1000 & echo litter | tee file"], 20),
+        (&["sh", "-c", "kill -KILL $$"], 20),
     ];
     let mut containers = Vec::new();
     for (argv, count) in kinds {
         let launch = node.command(argv);
         containers.push((node.launch(launch, count), count));
     }
-    for _ in 0..40 {
+    for _ in 0..20 {
         let launch = node.command(&["sleep", "1000"]);
         let container = node.launch(launch, 1);
         node.stop(container, false);

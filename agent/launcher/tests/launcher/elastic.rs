@@ -62,8 +62,9 @@ mod root {
         fs::write(&copy, &real).unwrap();
         site.prelude = r#"exec unshare --mount sh -ec 'mount --bind $S/meminfo /proc/meminfo; exec "$0"' "$0""#.into();
         let mut node = Node::at(site);
-        // Neither the largest, nor the oldest or newest, nor the furthest over in proportion.
-        let [small, furthest, large, within] = [(20, 4), (50, 16), (70, 64), (80, 100)]
+        // The first is neither the largest nor the furthest over in proportion. They are in the
+        // order of their ends, as outcomes that are sent together are in the order of their ids.
+        let [furthest, small, large, within] = [(50, 16), (20, 4), (70, 64), (80, 100)]
             .map(|(mib, request_mib)| holding(&mut node, mib, request_mib));
 
         let line = real.lines().find(|line| line.starts_with("MemAvailable:")).unwrap();

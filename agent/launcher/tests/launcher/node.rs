@@ -7,6 +7,7 @@ use std::{
     os::unix::net::UnixStream,
     path::PathBuf,
     thread,
+    time::Instant,
 };
 
 use clew_launcher::layout::{self, Segment};
@@ -188,7 +189,10 @@ impl Node {
     /// Reads news until `probe` finds something in a container's.
     #[track_caller]
     pub fn until<T>(&mut self, container: u64, probe: impl Fn(&mut Heard) -> Option<T>) -> T {
+        let started = Instant::now();
         loop {
+            // Silence ends the wait sooner. This is for a task that keeps reporting its usage.
+            assert!(started.elapsed() < PATIENCE * 5, "gave up, having heard {:?}", self.heard);
             if let Some(found) = probe(self.heard.entry(container).or_default()) {
                 return found;
             }
