@@ -1,3 +1,4 @@
 mod fencing;
+mod found;
 mod seeds;
 mod stories;

@@ -238,3 +238,16 @@ fn a_master_outlasts_a_short_fault_of_the_only_node() {
     sim.finish();
     assert!(sim.status(app).unwrap().attempt > 2);
 }
+
+#[test]
+fn a_master_that_dies_while_it_recovers_loses_no_outcome() {
+    let (mut sim, app) = busy_cluster(Workload { max_attempts: 3, ..Workload::new(12, secs(2)) });
+    sim.run_until("six have finished", |sim| sim.successes(app).len() == 6);
+    // The second master hears from two nodes, and waits for the third.
+    sim.inject(Fault::Crash(Daemon::NodeManager(node_without_master(&sim, app))), secs(2));
+    sim.inject(Fault::CrashMaster(app), ms(0));
+    sim.run_for(secs(1));
+    sim.inject(Fault::CrashMaster(app), ms(0));
+    sim.finish();
+    assert_eq!((sim.successes(app), sim.status(app).unwrap().attempt), (each_once(12), 3));
+}
