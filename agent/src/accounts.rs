@@ -8,7 +8,7 @@ use std::{
 };
 
 use clew_proto::{
-    limits::is_file_name,
+    limits::{FIRST_USER, is_file_name},
     v1::{Account, Exit},
 };
 use nix::unistd::{Gid, Uid, User, getgrouplist};
@@ -16,8 +16,6 @@ use tokio::sync::OnceCell;
 
 use crate::blocking;
 
-/// Lower uids belong to the system.
-const FIRST_USER: u32 = 1000;
 /// A lookup may cross the network, so its answer serves for this long.
 const LIFETIME: Duration = Duration::from_secs(30);
 

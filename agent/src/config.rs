@@ -25,7 +25,9 @@ pub struct Config {
     /// The host:port that others dial. By default it is the address listened on, with the node's
     /// name as the host if that is a wildcard.
     pub advertise: Option<String>,
-    /// The host:port of each.
+    /// Where the users of this host get their tokens. Without it, they get none.
+    pub socket: Option<PathBuf>,
+    /// The host:port of each. The node learns of those that join later.
     pub resourcemanagers: Vec<String>,
     #[serde(default = "default_rack")]
     pub rack: String,
@@ -106,6 +108,7 @@ impl Config {
             credentials: credentials.into(),
             listen,
             advertise: None,
+            socket: None,
             resourcemanagers,
             rack: default_rack(),
             labels: BTreeMap::new(),

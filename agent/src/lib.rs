@@ -27,6 +27,8 @@ pub enum Error {
     Dir(PathBuf, #[source] io::Error),
     #[error("cannot listen on {0}")]
     Listen(std::net::SocketAddr, #[source] io::Error),
+    #[error("cannot listen on {}", .0.display())]
+    Socket(PathBuf, #[source] io::Error),
     #[error("cannot find {0}")]
     Host(&'static str, #[source] io::Error),
     #[error("cannot start the launcher")]

@@ -6,6 +6,7 @@ mod cluster;
 mod daemon;
 mod dev;
 mod doctor;
+mod enrol;
 mod failure;
 mod host;
 mod logs;
@@ -16,6 +17,7 @@ mod queue;
 mod run;
 mod signals;
 mod submit;
+mod token;
 mod view;
 
 use std::{path::PathBuf, process};
@@ -41,7 +43,7 @@ enum Command {
     App(app::Command),
     /// Print what an app's tasks have printed
     Logs(logs::Args),
-    /// List, inspect and drain nodes
+    /// List, inspect, drain and revoke nodes
     #[command(subcommand)]
     Node(node::Command),
     /// List, inspect, reload and import queues
@@ -50,6 +52,13 @@ enum Command {
     /// Inspect, back up and restore the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Make a cluster, with this host as its ResourceManager and first node
+    Init(enrol::InitArgs),
+    /// Add this host to a cluster. The join token is read from stdin
+    Join(enrol::JoinArgs),
+    /// Issue, list and revoke tokens, for users off the cluster and for hosts that join
+    #[command(subcommand)]
+    Token(token::Command),
     /// Say what this host can enforce, and how to fix what it cannot
     Doctor(doctor::Args),
     /// Run a cluster on this machine until interrupted
@@ -92,6 +101,9 @@ fn main() {
         Command::Node(command) => block_on(node::main(command)),
         Command::Queue(command) => block_on(queue::main(command)),
         Command::Cluster(command) => block_on(cluster::main(command)),
+        Command::Init(args) => enrol::init(args),
+        Command::Join(args) => block_on(enrol::join(args)),
+        Command::Token(command) => block_on(token::main(command)),
         Command::Dev(args) => block_on(dev::main(args)),
     };
     process::exit(result.unwrap_or_else(|error| {

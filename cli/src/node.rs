@@ -29,6 +29,8 @@ pub enum Command {
     },
     /// Give a drained node work again
     Resume { name: String },
+    /// Void a node's certificate, and free its name. Its tasks run again elsewhere
+    Revoke { name: String },
 }
 
 pub async fn main(command: Command) -> Result<Code> {
@@ -39,6 +41,17 @@ pub async fn main(command: Command) -> Result<Code> {
         }
         Command::Status { name, format } => {
             return format.one(&client.node(&name).await?, view::node::status).map(|()| 0);
+        }
+        Command::Revoke { name } => {
+            let was =
+                client.revoke_node(&name).await.with_context(|| format!("cannot revoke {name}"))?;
+            view::notice(&format!("{name} is revoked"));
+            if !was.resourcemanager.is_empty() {
+                view::notice(
+                    "its host ran a ResourceManager, and so still holds the cluster's keys",
+                );
+            }
+            return Ok(0);
         }
         Command::Drain { name, deadline } => {
             client.drain(&name, deadline).await.with_context(|| format!("cannot drain {name}"))?

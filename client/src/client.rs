@@ -5,7 +5,7 @@ use std::time::Duration;
 use clew_net::{Dialer, Leader, Link, is_transient};
 use clew_proto::{
     AppId,
-    limits::{self, require},
+    limits::{self, Invalid, require},
     v1::{
         AppFilter, AppRef, AppStatus, ClusterStatus, Drain, Empty, NodeFilter, NodeRef, NodeStatus,
         Submission, cluster_client::ClusterClient,
@@ -14,7 +14,7 @@ use clew_proto::{
 use prost::Message;
 use tonic::{Response, Status, Streaming};
 
-use crate::{ClientConfig, Error};
+use crate::{ClientConfig, Error, memory::Memory};
 
 /// How long a call waits for a leader: a few failovers' worth.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,6 +27,8 @@ const PAGE: usize = 1000;
 #[derive(Clone)]
 pub struct Client {
     pub(crate) leader: Leader,
+    /// Absent on a cluster host, whose agent knows.
+    memory: Option<Memory>,
 }
 
 /// An app's status as it changes.
@@ -44,8 +46,17 @@ impl Client {
         require(!config.resourcemanagers.is_empty(), || {
             "the client's config lists no ResourceManager".into()
         })?;
-        let dialer = Dialer::with_token(&config.ca, &config.token)?;
-        Ok(Self { leader: Leader::new(dialer, config.resourcemanagers.clone()) })
+        let dialer = match (config.token.as_str(), &config.agent) {
+            ("", Some(socket)) => Dialer::with_agent(&config.ca, socket),
+            ("", None) => {
+                Err(Invalid("the client's config has neither `token` nor `agent`".into()))?
+            }
+            (token, _) => Dialer::with_token(&config.ca, token)?,
+        };
+        let leader = Leader::new(dialer, config.resourcemanagers.clone());
+        let memory = Memory::of(&config.ca).filter(|_| !config.token.is_empty());
+        memory.iter().for_each(|memory| leader.learn(memory.recall()));
+        Ok(Self { leader, memory })
     }
 
     /// Submits an app, once, however often the call has to be repeated. Its files must be staged.
@@ -146,7 +157,11 @@ impl Client {
     where
         F: Future<Output = Result<Response<A>, Status>>,
     {
-        Ok(self.leader.call(PATIENCE, |link| rpc(link, request.clone())).await?.into_inner())
+        let response = self.leader.call(PATIENCE, |link| rpc(link, request.clone())).await?;
+        if let (Some(named), Some(memory)) = (self.leader.learn_from(&response), &self.memory) {
+            memory.keep(&named);
+        }
+        Ok(response.into_inner())
     }
 }
 

@@ -7,11 +7,13 @@ mod follow;
 mod lines;
 mod logs;
 pub mod master;
+mod memory;
 mod queues;
 mod staging;
+mod trust;
 
 pub use client::{Client, Watch};
-pub use config::ClientConfig;
+pub use config::{ClientConfig, HOST_CONFIG};
 pub use error::Error;
 pub use follow::{Followed, Follower};
 pub use lines::{Output, Stream};

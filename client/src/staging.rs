@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clew_net::{Leader, Link, Sha256Writer};
+use clew_net::{Link, Sha256Writer};
 use clew_proto::{
     limits::{self, Invalid, require},
     v1::{File, FilePart, file::Kind, files_client::FilesClient},
@@ -104,9 +104,11 @@ impl Client {
         limits::check_files(&staged)?;
         let started = Instant::now();
         while !files.is_empty() {
+            // A failure shows in the uploads too.
+            self.leader.refresh(false).await.ok();
             let mut uploads = JoinSet::new();
             for address in self.leader.addresses() {
-                let only = Leader::new(self.leader.dialer().clone(), vec![address.clone()]);
+                let only = self.leader.only(address);
                 let files = files.to_vec();
                 uploads.spawn(async move {
                     for file in &files {

@@ -1,21 +1,29 @@
 //! The cluster's certificate authority, and the names that it certifies.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
-use clew_proto::limits::{Invalid, require};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair,
+use clew_proto::{
+    limits::{Invalid, require},
+    v1::CredentialFiles,
 };
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    PublicKeyData, SanType, SignatureAlgorithm,
+};
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use crate::{
-    CredentialError, TokenSigner,
-    credentials::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, TOKEN_KEY_FILE, TOKEN_PUBLIC_FILE},
-    random, write_private,
+    CredentialError, Credentials, TokenSigner,
+    credentials::{CA_FILE, CA_KEY_FILE, TOKEN_KEY_FILE, read, read_key},
+    random,
 };
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const VALIDITY_DAYS: u32 = 3650;
+/// Of a daemon's certificate, unless the cluster's config says otherwise.
+pub const CERTIFICATE_LIFE: Duration = Duration::from_hours(90 * 24);
+const CA_LIFE: Duration = Duration::from_hours(20 * 365 * 24);
+/// Of the curves that every TLS library has, the fastest.
+const ALGORITHM: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+const CA_NAME: &str = "clew cluster CA";
 const NODE_SUFFIX: &str = ".node.clew";
 
 /// What a certificate lets its holder be. It names no host, so a daemon may change its address but
@@ -28,8 +36,25 @@ pub enum Role<'a> {
 
 /// The roots of a cluster's trust.
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    issuer: Issuer<'static, KeyPair>,
+    certificate: String,
     token_seed: [u8; 32],
+}
+
+/// A daemon's own key. It never leaves its host.
+pub struct PrivateKey(KeyPair);
+
+/// An uncompressed P-256 point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey(pub [u8; 65]);
+
+/// A node, by the certificate that it showed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeCaller {
+    pub name: String,
+    /// How often its name had been revoked when it enrolled.
+    pub generation: u32,
+    pub key: PublicKey,
 }
 
 impl Role<'_> {
@@ -38,10 +63,6 @@ impl Role<'_> {
             Self::ResourceManager => "resourcemanager.clew".to_owned(),
             Self::Node(name) => format!("{name}{NODE_SUFFIX}"),
         }
-    }
-
-    pub(crate) fn node_named(dns_name: &str) -> Option<&str> {
-        dns_name.strip_suffix(NODE_SUFFIX)
     }
 }
 
@@ -58,55 +79,125 @@ pub fn check_node_name(name: &str) -> Result<(), Invalid> {
 
 impl Authority {
     pub fn generate() -> Result<Self, CredentialError> {
-        let mut params = certificate_params("clew cluster CA");
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        let PrivateKey(key) = PrivateKey::generate()?;
+        let certificate = ca_params().self_signed(&key)?.pem();
+        Ok(Self { issuer: Issuer::new(ca_params(), key), certificate, token_seed: random() })
+    }
+
+    /// From a ResourceManager's credentials.
+    pub fn load(dir: &Path) -> Result<Self, CredentialError> {
         Ok(Self {
-            issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
-            token_seed: random(),
+            issuer: Issuer::new(ca_params(), KeyPair::from_pem(&read(dir, CA_KEY_FILE)?)?),
+            certificate: read(dir, CA_FILE)?,
+            token_seed: read_key(dir, TOKEN_KEY_FILE)?,
         })
     }
 
     /// The CA's certificate, in PEM.
     pub fn certificate(&self) -> String {
-        self.issuer.pem()
+        self.certificate.clone()
     }
 
     pub fn token_signer(&self) -> TokenSigner {
         TokenSigner::new(&self.token_seed)
     }
 
-    /// Makes `dir` and fills it with what [`crate::Credentials::load`] reads.
+    /// Makes `dir`, and in it a new key and all else that [`Credentials::load`] reads.
     pub fn issue(&self, role: Role<'_>, dir: &Path) -> Result<(), CredentialError> {
-        let key = KeyPair::generate()?;
-        let mut params = certificate_params(&role.dns_name());
-        params.subject_alt_names = vec![rcgen::SanType::DnsName(role.dns_name().try_into()?)];
+        let key = PrivateKey::generate()?;
+        Credentials::install(dir, &self.certify(role, 0, &key.public(), CERTIFICATE_LIFE)?, &key)
+    }
+
+    /// What the holder of `key` needs to act in `role`.
+    pub fn certify(
+        &self,
+        role: Role<'_>,
+        generation: u32,
+        key: &PublicKey,
+        life: Duration,
+    ) -> Result<CredentialFiles, CredentialError> {
+        let mut params = certificate_params(&role.dns_name(), life);
+        params.subject_alt_names = vec![SanType::DnsName(role.dns_name().try_into()?)];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let certificate = params.signed_by(&key, &self.issuer)?;
-
-        let unwritable = |error| CredentialError::Write(dir.to_owned(), error);
-        let write = |name, content: String| {
-            write_private(&dir.join(name), content.as_bytes()).map_err(unwritable)
+        // DER would drop leading zeros.
+        let serial = [&[1][..], &generation.to_be_bytes(), &random::<12>()].concat();
+        params.serial_number = Some(serial.into());
+        let mut files = CredentialFiles {
+            ca: self.certificate(),
+            certificate: params.signed_by(key, &self.issuer)?.pem(),
+            token_public: hex::encode(self.token_signer().verifier().key),
+            ..CredentialFiles::default()
         };
-        DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unwritable)?;
-        write(CA_FILE, self.certificate())?;
-        write(CERTIFICATE_FILE, certificate.pem())?;
-        write(KEY_FILE, key.serialize_pem())?;
-        write(TOKEN_PUBLIC_FILE, hex::encode(self.token_signer().verifier().0))?;
-        match role {
-            Role::ResourceManager => write(TOKEN_KEY_FILE, hex::encode(self.token_seed)),
-            Role::Node(_) => Ok(()),
+        if let Role::ResourceManager = role {
+            files.ca_key = self.issuer.key().serialize_pem();
+            files.token_key = hex::encode(self.token_seed);
         }
+        Ok(files)
     }
 }
 
-fn certificate_params(common_name: &str) -> CertificateParams {
+impl PrivateKey {
+    pub fn generate() -> Result<Self, CredentialError> {
+        Ok(Self(KeyPair::generate_for(ALGORITHM)?))
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, CredentialError> {
+        Ok(Self(KeyPair::from_pkcs8_pem_and_sign_algo(pem, ALGORITHM)?))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.public_key_raw().try_into().expect("every key is on P-256"))
+    }
+}
+
+impl PublicKey {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
+        let point = bytes.try_into().ok().filter(|_| bytes[0] == 4);
+        point.map(Self).ok_or_else(|| Invalid("the key is not an uncompressed P-256 point".into()))
+    }
+}
+
+impl PublicKeyData for PublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        ALGORITHM
+    }
+}
+
+impl NodeCaller {
+    /// Reads back what [`Authority::certify`] wrote. The certificate must have been verified.
+    pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;
+        let name = parsed.valid_dns_names().find_map(|name| name.strip_suffix(NODE_SUFFIX))?;
+        Some(Self {
+            name: name.to_owned(),
+            generation: u32::from_be_bytes(*parsed.serial().get(1..)?.first_chunk()?),
+            key: PublicKey(*parsed.subject_public_key_info().last_chunk()?),
+        })
+    }
+}
+
+fn ca_params() -> CertificateParams {
+    let mut params = certificate_params(CA_NAME, CA_LIFE);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params
+}
+
+fn certificate_params(common_name: &str, life: Duration) -> CertificateParams {
     let now =
         rcgen::date_time_ymd(1970, 1, 1) + Duration::from_millis(clew_proto::Now::real().unix_ms);
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, common_name);
     // A host whose clock is behind should still accept a new certificate.
-    params.not_before = now - DAY;
-    params.not_after = now + DAY * VALIDITY_DAYS;
+    params.not_before = now - Duration::from_hours(24);
+    params.not_after = now + life;
     params
 }

@@ -1,6 +1,11 @@
 //! The calling side of a connection.
 
-use std::{error::Error, time::Duration};
+use std::{
+    error::Error,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tonic::{
     Code, Request, Status,
@@ -9,7 +14,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
-use crate::{Credentials, Role};
+use crate::{Credentials, JoinToken, Role, host::HostIdentity, lock, token::part_for_nodes};
 
 /// For TCP, and again for TLS: a frozen peer's kernel still accepts connections.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,31 +30,71 @@ pub type Link = InterceptedService<Channel, Bearer>;
 pub struct Dialer {
     tls: ClientTlsConfig,
     bearer: Bearer,
+    source: Source,
 }
 
+/// Where a credential that changes comes from.
 #[derive(Clone)]
-pub struct Bearer(Option<MetadataValue<Ascii>>);
+enum Source {
+    Fixed,
+    Certificate(Credentials),
+    Agent(Arc<HostIdentity>),
+}
+
+#[derive(Clone, Default)]
+pub struct Bearer {
+    /// The header for ResourceManagers, and that for nodes.
+    headers: Arc<Mutex<Option<[MetadataValue<Ascii>; 2]>>>,
+    to_node: bool,
+}
 
 impl Dialer {
     /// As a user or a master. `ca` is PEM.
     pub fn with_token(ca: &str, token: &str) -> Result<Self, Status> {
-        let header = format!("Bearer {}", token.trim()).parse::<MetadataValue<Ascii>>();
-        let mut header = header
-            .map_err(|_| Status::unauthenticated("the token holds characters that no token has"))?;
-        header.set_sensitive(true);
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
-        Ok(Self { tls, bearer: Bearer(Some(header)) })
+        let dialer = Self::anonymous(ca);
+        dialer.bearer.set(token)?;
+        Ok(dialer)
     }
 
     /// As the daemon that owns the certificate.
     pub fn with_certificate(credentials: &Credentials) -> Self {
-        let tls = ClientTlsConfig::new().ca_certificate(credentials.ca_certificate());
-        Self { tls: tls.identity(credentials.identity.clone()), bearer: Bearer(None) }
+        let source = Source::Certificate(credentials.clone());
+        Self { source, ..Self::anonymous(&credentials.ca) }
+    }
+
+    /// As whoever the agent at `socket` finds this process to be.
+    pub fn with_agent(ca: &str, socket: &Path) -> Self {
+        Self { source: Source::Agent(Arc::new(HostIdentity::new(socket))), ..Self::anonymous(ca) }
+    }
+
+    /// As a host that knows nothing of the cluster but a join token.
+    pub fn with_join_token(token: &JoinToken) -> Result<Self, Status> {
+        let tls = ClientTlsConfig::new().trust_anchor(token.anchor.clone());
+        Ok(Self { tls, ..Self::with_token("", &token.token)? })
+    }
+
+    /// With no credential, which is enough for health and reflection.
+    pub fn anonymous(ca: &str) -> Self {
+        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
+        Self { tls, bearer: Bearer::default(), source: Source::Fixed }
+    }
+
+    /// Fetches a new token if one is due, for every connection of this dialer. With `urgent` it
+    /// asks anyway. Gives the ResourceManagers that the agent knows, if there is an agent.
+    pub(crate) async fn refresh(&self, urgent: bool) -> Result<Option<Vec<String>>, Status> {
+        let Source::Agent(identity) = &self.source else { return Ok(None) };
+        let current = identity.current(urgent).await?;
+        self.bearer.set(&current.token)?;
+        Ok(Some(current.resourcemanagers))
     }
 
     /// Connects to `address` (host:port), which must prove to be `peer`.
     pub async fn connect(&self, address: &str, peer: Role<'_>) -> Result<Link, Status> {
-        let tls = self.tls.clone().domain_name(peer.dns_name()).timeout(CONNECT_TIMEOUT);
+        self.refresh(false).await?;
+        let mut tls = self.tls.clone().domain_name(peer.dns_name()).timeout(CONNECT_TIMEOUT);
+        if let Source::Certificate(credentials) = &self.source {
+            tls = tls.identity(credentials.identity());
+        }
         let endpoint =
             Endpoint::from_shared(format!("https://{address}")).and_then(|to| to.tls_config(tls));
         let endpoint = endpoint
@@ -57,7 +102,10 @@ impl Dialer {
         let endpoint =
             endpoint.connect_timeout(2 * CONNECT_TIMEOUT).http2_keep_alive_interval(SILENCE);
         match endpoint.keep_alive_timeout(SILENCE).connect().await {
-            Ok(channel) => Ok(InterceptedService::new(channel, self.bearer.clone())),
+            Ok(channel) => {
+                let to_node = matches!(peer, Role::Node(_));
+                Ok(InterceptedService::new(channel, Bearer { to_node, ..self.bearer.clone() }))
+            }
             Err(error) => {
                 Err(Status::unavailable(format!("cannot connect to {address}: {}", root(&error))))
             }
@@ -65,10 +113,28 @@ impl Dialer {
     }
 }
 
+impl Bearer {
+    fn set(&self, token: &str) -> Result<(), Status> {
+        let header = |token: &str| {
+            let mut header =
+                format!("Bearer {token}").parse::<MetadataValue<Ascii>>().map_err(|_| {
+                    Status::unauthenticated("the token holds characters that no token has")
+                })?;
+            header.set_sensitive(true);
+            Ok::<_, Status>(header)
+        };
+        *lock(&self.headers) =
+            Some([header(token.trim())?, header(&part_for_nodes(token.trim()))?]);
+        Ok(())
+    }
+}
+
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
+        if let Some(headers) = &*lock(&self.headers) {
+            request
+                .metadata_mut()
+                .insert("authorization", headers[usize::from(self.to_node)].clone());
         }
         Ok(request)
     }

@@ -4,6 +4,11 @@ use std::io::{self, Write};
 
 use ring::digest::{Context, SHA256};
 
+/// In lower-case hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&SHA256, bytes))
+}
+
 /// Passes bytes on, and keeps their count and SHA-256.
 pub struct Sha256Writer<W> {
     inner: W,

@@ -10,11 +10,12 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
-use tonic::Status;
+use tonic::{Response, Status};
 
-use crate::{Dialer, Link, Role, describe, is_transient};
+use crate::{Dialer, Link, Role, describe, is_transient, lock};
 
 const LEADER_HEADER: &str = "clew-leader";
+const ALL_HEADER: &str = "clew-resourcemanagers";
 /// The pause after each round of addresses starts short, for a planned handover, and doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -32,11 +33,23 @@ pub fn not_leader(leader: Option<&str>) -> Status {
     status
 }
 
+/// An answer that also names the cluster's ResourceManagers, for [`Leader::learn_from`].
+pub fn naming<T>(resourcemanagers: &[String], answer: T) -> Response<T> {
+    let mut response = Response::new(answer);
+    if let Ok(header) = resourcemanagers.join(",").parse() {
+        response.metadata_mut().insert(ALL_HEADER, header);
+    }
+    response
+}
+
 /// Whichever ResourceManager leads. Clones share a connection.
 #[derive(Clone)]
 pub struct Leader {
     dialer: Dialer,
-    addresses: Arc<[String]>,
+    configured: Arc<[String]>,
+    learnt: Arc<Mutex<Vec<String>>>,
+    /// It keeps to the address that it was made with.
+    fixed: bool,
     last: Arc<Mutex<Option<(String, Link)>>>,
 }
 
@@ -51,15 +64,51 @@ type Dialed = (String, Result<Link, Status>);
 
 impl Leader {
     pub fn new(dialer: Dialer, addresses: Vec<String>) -> Self {
-        Self { dialer, addresses: addresses.into(), last: Arc::default() }
+        Self {
+            dialer,
+            configured: addresses.into(),
+            learnt: Arc::default(),
+            fixed: false,
+            last: Arc::default(),
+        }
+    }
+
+    /// For calls to one ResourceManager whether it leads or not, on a connection of their own.
+    pub fn only(&self, address: String) -> Self {
+        Self { fixed: true, ..Self::new(self.dialer.clone(), vec![address]) }
     }
 
     pub fn dialer(&self) -> &Dialer {
         &self.dialer
     }
 
-    pub fn addresses(&self) -> &[String] {
-        &self.addresses
+    /// Those that it was made with, then those that it has learnt.
+    pub fn addresses(&self) -> Vec<String> {
+        let learnt = lock(&self.learnt);
+        let new = learnt.iter().filter(|address| !self.configured.contains(address));
+        self.configured.iter().chain(new).cloned().collect()
+    }
+
+    /// Takes in the cluster's own list of its ResourceManagers.
+    pub fn learn(&self, addresses: Vec<String>) {
+        if !self.fixed {
+            *lock(&self.learnt) = addresses;
+        }
+    }
+
+    /// Learns the list that an answer names, and gives it if that changed the addresses.
+    pub fn learn_from<T>(&self, response: &Response<T>) -> Option<Vec<String>> {
+        let named = response.metadata().get(ALL_HEADER)?.to_str().ok()?;
+        let (named, before) =
+            (named.split_terminator(',').map(str::to_owned).collect::<Vec<_>>(), self.addresses());
+        self.learn(named.clone());
+        (self.addresses() != before).then_some(named)
+    }
+
+    /// Renews the caller's token if that is due, and learns what the agent knows.
+    pub async fn refresh(&self, urgent: bool) -> Result<(), Status> {
+        self.dialer.refresh(urgent).await?.into_iter().for_each(|known| self.learn(known));
+        Ok(())
     }
 
     /// Makes `call` at the leader, so it must be safe to repeat. Every address is tried at least
@@ -75,8 +124,19 @@ impl Leader {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         let (mut dials, mut problems) = (Dials::default(), BTreeMap::new());
         loop {
-            let mut untried: Vec<String> = self.addresses.iter().rev().cloned().collect();
-            untried.extend(self.remembered().map(|(address, _)| address));
+            let mut untried = Vec::new();
+            // After a round in vain, the agent may know of a ResourceManager that is new.
+            match self.refresh(pause > FIRST_PAUSE).await {
+                Ok(()) => {
+                    problems.remove("");
+                    untried.extend(self.addresses().into_iter().rev());
+                    untried.extend(self.remembered().map(|(address, _)| address));
+                }
+                Err(status) if is_transient(&status) => {
+                    problems.insert(String::new(), describe(&status));
+                }
+                Err(status) => return Err(status),
+            }
             let mut tried = Vec::new();
             let last_round = started.elapsed() >= patience;
             loop {
@@ -152,10 +212,10 @@ impl Leader {
     }
 
     fn remembered(&self) -> Option<(String, Link)> {
-        self.last.lock().expect("no holder panics").clone()
+        lock(&self.last).clone()
     }
 
     fn remember(&self, last: Option<(String, Link)>) {
-        *self.last.lock().expect("no holder panics") = last;
+        *lock(&self.last) = last;
     }
 }

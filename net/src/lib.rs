@@ -3,23 +3,39 @@
 //! Every TCP connection is TLS under the cluster's own CA. A daemon is who its certificate says; a
 //! user or a master is who its token says.
 
+mod audit;
 mod authority;
+mod connection;
 mod credentials;
 mod dial;
 mod digest;
 mod grant;
+mod host;
+mod join;
 mod leader;
+mod pace;
+mod seats;
 mod serve;
 mod token;
 
-pub use authority::{Authority, Role, check_node_name};
-pub use credentials::{CredentialError, Credentials, write_private};
+use std::sync::{Mutex, MutexGuard};
+
+pub use audit::{Audit, Deed};
+pub use authority::{
+    Authority, CERTIFICATE_LIFE, NodeCaller, PrivateKey, PublicKey, Role, check_node_name,
+};
+pub use connection::Origin;
+pub use credentials::{CA_FILE, CredentialError, Credentials, write_durably, write_private};
 pub use dial::{Dialer, Link, describe, is_transient};
-pub use digest::Sha256Writer;
+pub use digest::{Sha256Writer, sha256};
 pub use grant::GrantKey;
-pub use leader::{Leader, not_leader};
-pub use serve::{calling_node, serve};
-pub use token::{MasterCaller, TokenSigner, TokenVerifier, UserCaller};
+pub use host::groups_of;
+pub use join::JoinToken;
+pub use leader::{Leader, naming, not_leader};
+pub use pace::Pace;
+pub use seats::{Seat, Seats};
+pub use serve::{ACCEPT_PAUSE, serve};
+pub use token::{MasterCaller, TokenSigner, TokenVerifier, UserCaller, check_generation};
 
 /// Bytes from the kernel's generator, fit for keys.
 pub fn random<const N: usize>() -> [u8; N] {
@@ -27,4 +43,8 @@ pub fn random<const N: usize>() -> [u8; N] {
     ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
         .expect("Linux has getrandom");
     bytes
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
 }

@@ -1,10 +1,17 @@
-//! Tokens for users and masters. `token.proto` gives the format.
+//! Tokens for users, masters and joining hosts. `token.proto` gives the format.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
-use clew_proto::{AppId, Now, v1::Claims};
+use clew_proto::{
+    AppId, Now,
+    v1::{Claims, Roster, Voucher},
+};
 use prost::Message;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use tonic::{Status, metadata::MetadataMap};
+
+/// What each of a token's two signatures covers ahead of the claims.
+const FOR_RESOURCEMANAGERS: &[u8] = b"R";
+const FOR_NODES: &[u8] = b"N";
 
 /// Issues tokens. Only ResourceManagers have one.
 #[derive(Debug)]
@@ -12,12 +19,18 @@ pub struct TokenSigner(Ed25519KeyPair);
 
 /// Says who sent a request.
 #[derive(Clone, Debug)]
-pub struct TokenVerifier(pub(crate) [u8; 32]);
+pub struct TokenVerifier {
+    pub(crate) key: [u8; 32],
+    at_node: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserCaller {
     pub name: String,
     pub admin: bool,
+    /// The token's id, if an admin issued it.
+    pub token: String,
+    pub voucher: Option<Voucher>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +45,24 @@ impl UserCaller {
     pub fn acts_for(&self, owner: &str) -> bool {
         self.admin || self.name == owner
     }
+
+    /// Fails if the token was revoked, or the node that vouched for it.
+    pub fn check(&self, roster: &Roster) -> Result<(), Status> {
+        if roster.revoked_tokens.binary_search(&self.token).is_ok() {
+            return Err(Status::unauthenticated("the token was revoked"));
+        }
+        self.voucher.iter().try_for_each(|by| check_generation(roster, &by.node, by.generation))
+    }
+}
+
+/// Fails if that generation of the node was revoked.
+pub fn check_generation(roster: &Roster, node: &str, generation: u32) -> Result<(), Status> {
+    if roster.generations.get(node).is_some_and(|&current| generation < current) {
+        return Err(Status::unauthenticated(format!(
+            "an admin revoked the node {node}; it needs a new join token and `clew join`"
+        )));
+    }
+    Ok(())
 }
 
 impl TokenSigner {
@@ -40,21 +71,43 @@ impl TokenSigner {
     }
 
     pub fn sign(&self, claims: &Claims) -> String {
-        let claims = claims.encode_to_vec();
-        format!("{}.{}", BASE64.encode(&claims), BASE64.encode(self.0.sign(&claims)))
+        let encoded = claims.encode_to_vec();
+        let sign = |audience: &[u8]| BASE64.encode(self.0.sign(&[audience, &encoded].concat()));
+        let for_nodes = if claims.join { String::new() } else { sign(FOR_NODES) };
+        format!("{}.{}.{for_nodes}", BASE64.encode(&encoded), sign(FOR_RESOURCEMANAGERS))
     }
 
     pub fn verifier(&self) -> TokenVerifier {
-        TokenVerifier(
-            self.0.public_key().as_ref().try_into().expect("an Ed25519 public key is 32 bytes"),
-        )
+        let key = self.0.public_key().as_ref().try_into();
+        TokenVerifier::new(key.expect("an Ed25519 public key is 32 bytes"))
     }
 }
 
+/// What a node is shown of a token, which it cannot use at a ResourceManager.
+pub(crate) fn part_for_nodes(token: &str) -> String {
+    let mut parts = token.split('.');
+    format!("{}..{}", parts.next().unwrap_or_default(), parts.nth(1).unwrap_or_default())
+}
+
 impl TokenVerifier {
+    pub(crate) fn new(key: [u8; 32]) -> Self {
+        Self { key, at_node: false }
+    }
+
+    /// For an agent.
+    pub fn at_node(&self) -> Self {
+        Self { at_node: true, ..*self }
+    }
+
+    /// Whether it was revoked is for [`UserCaller::check`] to say.
     pub fn user(&self, request: &MetadataMap) -> Result<UserCaller, Status> {
         match self.claims(request)? {
-            Claims { attempt: None, user, admin, .. } => Ok(UserCaller { name: user, admin }),
+            Claims { join: true, .. } => {
+                Err(Status::permission_denied("a join token is good only for `clew join`"))
+            }
+            Claims { attempt: None, user, admin, id, voucher, .. } => {
+                Ok(UserCaller { name: user, admin, token: id, voucher })
+            }
             _ => Err(Status::permission_denied("this call needs a user's token, not a master's")),
         }
     }
@@ -66,6 +119,14 @@ impl TokenVerifier {
                 Ok(MasterCaller { user, app: AppId(of.app), attempt: of.attempt })
             }
             _ => Err(Status::permission_denied("this call needs a master's token, not a user's")),
+        }
+    }
+
+    /// The id of the request's join token.
+    pub fn joiner(&self, request: &MetadataMap) -> Result<String, Status> {
+        match self.claims(request)? {
+            Claims { join: true, id, .. } => Ok(id),
+            _ => Err(Status::permission_denied("this call needs a join token")),
         }
     }
 
@@ -85,9 +146,13 @@ impl TokenVerifier {
     }
 
     fn open(&self, token: &str) -> Option<Claims> {
-        let (claims, signature) = token.split_once('.')?;
-        let (claims, signature) = (BASE64.decode(claims).ok()?, BASE64.decode(signature).ok()?);
-        UnparsedPublicKey::new(&ED25519, self.0).verify(&claims, &signature).ok()?;
+        let mut parts = token.split('.');
+        let (audience, place) =
+            if self.at_node { (FOR_NODES, 1) } else { (FOR_RESOURCEMANAGERS, 0) };
+        let claims = BASE64.decode(parts.next()?).ok()?;
+        let signature = BASE64.decode(parts.nth(place)?).ok()?;
+        let signed = [audience, &claims].concat();
+        UnparsedPublicKey::new(&ED25519, self.key).verify(&signed, &signature).ok()?;
         Claims::decode(claims.as_slice()).ok()
     }
 }
@@ -121,5 +186,15 @@ mod tests {
         assert!(refusal(&TokenSigner::new(&[2; 32]).sign(&user)).contains("did not issue"));
         assert!(refusal("nonsense").contains("did not issue"));
         assert!(refusal(&signer.sign(&Claims { expires_ms: Some(1), ..user })).contains("expired"));
+    }
+
+    #[test]
+    fn what_a_node_is_shown_is_good_at_nodes_alone() {
+        let signer = TokenSigner::new(&[1; 32]);
+        let shown = part_for_nodes(&signer.sign(&Claims { admin: true, ..Claims::default() }));
+        assert!(signer.verifier().at_node().user(&request(&shown)).is_ok());
+        for token in [&shown, &shown.replace("..", ".")] {
+            assert!(signer.verifier().user(&request(token)).is_err());
+        }
     }
 }

@@ -25,6 +25,8 @@ pub const UNACKNOWLEDGED_OUTCOMES: usize = 65_536;
 pub const STDERR_TAIL_BYTES: usize = 2 << 10;
 /// Of one app's outcome.
 pub const FAILURES: usize = 5;
+/// Lower uids belong to the system.
+pub const FIRST_USER: u32 = 1000;
 
 /// Why a request is malformed or too large. Sending it again cannot help.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +54,24 @@ pub fn require_size(what: &str, bytes: usize, limit: usize) -> Result<(), Invali
 /// Whether `name` can be an entry of a directory, and nothing more.
 pub fn is_file_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && name.len() <= 255 && !name.contains(['/', '\0'])
+}
+
+pub fn check_user_name(name: &str) -> Result<(), Invalid> {
+    require(is_file_name(name) && !name.contains(char::is_control), || {
+        format!("{name:?} cannot name a user")
+    })
+}
+
+/// A host:port, as it may stand in a config, a list or a shell's command line.
+pub fn check_address(address: &str) -> Result<(), Invalid> {
+    let plain =
+        |host: &str| host.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it));
+    let named = address.split_once(':').is_some_and(|(host, port)| {
+        plain(host) && (1..=253).contains(&host.len()) && port.parse::<u16>().is_ok()
+    });
+    require(named || address.parse::<std::net::SocketAddr>().is_ok(), || {
+        format!("{address:?} is not of the form HOST:PORT")
+    })
 }
 
 pub fn is_sha256(text: &str) -> bool {

@@ -6,6 +6,8 @@ use clew_config::Size;
 use clew_proto::limits::{Invalid, require};
 use serde::{Deserialize, Serialize};
 
+use crate::Access;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -25,6 +27,8 @@ pub struct Config {
     pub timeouts: Timeouts,
     #[serde(default)]
     pub limits: Limits,
+    #[serde(default)]
+    pub access: Access,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +95,14 @@ pub struct Limits {
     pub max_attempts: u32,
     /// All staged files together. Those that no app needs make room; then uploads are refused.
     pub staged_files: Size,
+    /// Of one user, waiting or running. Further submissions are refused.
+    pub apps_per_user: usize,
+    /// To each ResourceManager. Calls on further ones are refused.
+    pub connections_per_user: usize,
+    /// Of one user or node. Further calls are slowed, then refused.
+    pub calls_per_second: u32,
+    /// Of `audit.log` with its older files, and as much again of `refusals.log`.
+    pub audit_log: Size,
 }
 
 impl Config {
@@ -108,7 +120,20 @@ impl Config {
             etcd: None,
             timeouts: Timeouts::default(),
             limits: Limits::default(),
+            access: Access::default(),
         }
+    }
+
+    /// In TOML, the tables that all of a cluster's ResourceManagers must have alike.
+    pub fn shared_tables(&self) -> String {
+        #[derive(Serialize)]
+        struct Shared<'a> {
+            etcd: &'a Option<EtcdConfig>,
+            access: Option<&'a Access>,
+        }
+        let access = Some(&self.access).filter(|&access| *access != Access::default());
+        toml::to_string(&Shared { etcd: &self.etcd, access })
+            .expect("paths that came from TOML are UTF-8")
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
@@ -135,6 +160,15 @@ impl Config {
         require(live_apps.min(finished_apps) > 0 && max_attempts > 0, || {
             "limits.live_apps, finished_apps and max_attempts must be at least 1".into()
         })?;
+        let Limits { apps_per_user, connections_per_user, calls_per_second, .. } = self.limits;
+        require(apps_per_user.min(connections_per_user) > 0 && calls_per_second > 0, || {
+            "limits.apps_per_user, connections_per_user and calls_per_second must be at least 1"
+                .into()
+        })?;
+        require(self.limits.audit_log >= Size::mib(1), || {
+            "limits.audit_log must be at least 1M".into()
+        })?;
+        self.access.check()?;
         self.etcd.iter().try_for_each(EtcdConfig::check)
     }
 }
@@ -208,6 +242,10 @@ impl Default for Limits {
             finished_apps: 10_000,
             max_attempts: 3,
             staged_files: Size::gib(64),
+            apps_per_user: 10_000,
+            connections_per_user: 1024,
+            calls_per_second: 1000,
+            audit_log: Size::mib(256),
         }
     }
 }

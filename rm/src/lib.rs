@@ -9,6 +9,7 @@ mod files;
 pub mod records;
 mod shell;
 pub mod store;
+mod trust;
 
 use std::{
     fs::DirBuilder,
@@ -21,6 +22,7 @@ use std::{
 pub use config::{Config, EtcdConfig, Limits, Timeouts};
 pub use shell::{check, run};
 pub use store::{backup, restore};
+pub use trust::{Access, Book, FOUNDING_FILE, new_token, sign_token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -9,6 +9,7 @@ use clew_proto::{AppId, v1::Submission};
 use prost::Message;
 
 pub use self::generated::*;
+use crate::trust::Book;
 
 mod generated {
     tonic::include_proto!("clew.records");
@@ -26,6 +27,8 @@ pub enum Key {
     App(AppId),
     Submission(AppId),
     Checkpoint(AppId),
+    Member(String),
+    Token(String),
 }
 
 /// A new value for a key, or its deletion.
@@ -50,6 +53,7 @@ pub struct Records {
     pub apps: BTreeMap<AppId, AppRecord>,
     pub submissions: BTreeMap<AppId, Submission>,
     pub checkpoints: BTreeMap<AppId, CheckpointRecord>,
+    pub trust: Book,
     /// Why each key that could not be read could not.
     pub unreadable: BTreeMap<String, String>,
 }
@@ -64,6 +68,8 @@ impl Key {
             Some(("app", id)) => app(id).map(Self::App),
             Some(("submission", id)) => app(id).map(Self::Submission),
             Some(("checkpoint", id)) => app(id).map(Self::Checkpoint),
+            Some(("member", name)) => Some(Self::Member(name.to_owned())),
+            Some(("token", id)) => Some(Self::Token(id.to_owned())),
             _ => None,
         }
     }
@@ -71,7 +77,7 @@ impl Key {
     pub fn app(&self) -> Option<AppId> {
         match self {
             Self::App(id) | Self::Submission(id) | Self::Checkpoint(id) => Some(*id),
-            Self::Cluster | Self::Queues | Self::Node(_) => None,
+            Self::Cluster | Self::Queues | Self::Node(_) | Self::Member(_) | Self::Token(_) => None,
         }
     }
 
@@ -96,6 +102,8 @@ impl fmt::Display for Key {
             Self::App(id) => write!(f, "app/{id}"),
             Self::Submission(id) => write!(f, "submission/{id}"),
             Self::Checkpoint(id) => write!(f, "checkpoint/{id}"),
+            Self::Member(name) => write!(f, "member/{name}"),
+            Self::Token(id) => write!(f, "token/{id}"),
         }
     }
 }
@@ -110,6 +118,8 @@ impl Records {
             Some(Key::App(id)) => replace(&mut self.apps, id, value),
             Some(Key::Submission(id)) => replace(&mut self.submissions, id, value),
             Some(Key::Checkpoint(id)) => replace(&mut self.checkpoints, id, value),
+            Some(Key::Member(name)) => replace(&mut self.trust.members, name, value),
+            Some(Key::Token(id)) => replace(&mut self.trust.tokens, id, value),
             None if value.is_some() => Err("this release knows no such key".to_owned()),
             None => Ok(()),
         };

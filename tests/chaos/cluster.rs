@@ -129,7 +129,9 @@ impl Cluster {
             } else {
                 (
                     Role::ResourceManager,
-                    format!("etcd.endpoints = {endpoints:?}\nlimits.max_attempts = 20"),
+                    format!(
+                        "etcd.endpoints = {endpoints:?}\nlimits.max_attempts = 20\naccess.system_users = ['root']"
+                    ),
                 )
             };
             let home = self.dir.path().join(host);
@@ -145,8 +147,12 @@ impl Cluster {
             admin: true,
             ..Claims::default()
         });
-        let client =
-            ClientConfig { resourcemanagers: managers.into(), token, ca: authority.certificate() };
+        let client = ClientConfig {
+            resourcemanagers: managers.into(),
+            token,
+            agent: None,
+            ca: authority.certificate(),
+        };
         fs::write(self.dir.path().join("client.toml"), toml::to_string(&client).unwrap()).unwrap();
     }
 }

@@ -4,11 +4,11 @@ use std::{
     fs,
     io::Write,
     path::Path,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
-use clew_net::{Dialer, Leader, Sha256Writer, describe};
+use clew_net::{Leader, Sha256Writer, describe};
 use clew_proto::v1::{File, FilePart, FileRef, files_client::FilesClient};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, Streaming};
@@ -24,11 +24,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const STALL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Source {
+    cluster: Leader,
     /// One for each address, as any of them may serve a file. They share no connection with the
-    /// heartbeats.
-    servers: Vec<Leader>,
-    /// The one that served the last file.
-    favourite: AtomicUsize,
+    /// heartbeats. The one that served the last file comes first.
+    servers: Mutex<Vec<(String, Leader)>>,
 }
 
 /// Why one ResourceManager did not yield the file.
@@ -49,22 +48,33 @@ impl From<Status> for Miss {
 }
 
 impl Source {
-    pub fn new(dialer: &Dialer, addresses: &[String]) -> Self {
-        let server = |address: &String| Leader::new(dialer.clone(), vec![address.clone()]);
-        Self { servers: addresses.iter().map(server).collect(), favourite: AtomicUsize::new(0) }
+    pub fn new(cluster: Leader) -> Self {
+        Self { cluster, servers: Mutex::default() }
+    }
+
+    /// Brought up to date with the cluster's ResourceManagers.
+    fn servers(&self) -> MutexGuard<'_, Vec<(String, Leader)>> {
+        let (mut servers, addresses) =
+            (self.servers.lock().expect("no holder panics"), self.cluster.addresses());
+        servers.retain(|(address, _)| addresses.contains(address));
+        for address in addresses {
+            if servers.iter().all(|(known, _)| *known != address) {
+                servers.push((address.clone(), self.cluster.only(address)));
+            }
+        }
+        servers
     }
 
     /// Writes the file to `path`, and checks its size and SHA-256.
     pub(super) async fn download(&self, user: &str, file: &File, path: &Path) -> Result<(), Fault> {
-        let mut hopes: Vec<_> = (0..self.servers.len()).collect();
-        hopes.rotate_left(self.favourite.load(Relaxed));
+        let mut hopes = self.servers().clone();
         let (mut first_miss, mut pause, mut lack) = (None, FIRST_PAUSE, String::new());
         loop {
             let mut troubles = Vec::new();
             for server in std::mem::take(&mut hopes) {
-                match transfer(&self.servers[server], user, file, path).await {
+                match transfer(&server.1, user, file, path).await {
                     Ok(()) => {
-                        self.favourite.store(server, Relaxed);
+                        self.servers().sort_by_key(|(address, _)| *address != server.0);
                         return Ok(());
                     }
                     Err(Miss::Lacks(why)) => lack = why,

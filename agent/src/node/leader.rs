@@ -147,6 +147,9 @@ impl Node {
         let Some(session) = self.leader.session() else { return };
         session.last_heard = self.uptime;
         session.grants.time_ms = session.grants.time_ms.max(orders.time_ms);
+        if let Some(roster) = &orders.roster {
+            self.profile.resourcemanagers.clone_from(&roster.resourcemanagers);
+        }
         if let Some(welcome) = &orders.welcome {
             session.heartbeat = Duration::from_millis(welcome.heartbeat_ms.max(1));
             self.effects.push_back(Effect::Joined { epoch: orders.epoch });

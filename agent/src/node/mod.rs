@@ -47,7 +47,7 @@ pub use hold::FOLLOWER_PATIENCE;
 use launcher::Launcher;
 use leader::Leader;
 
-/// What is fixed for as long as a NodeManager runs.
+/// What is fixed for as long as a NodeManager runs, but for `resourcemanagers`.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub address: NodeAddress,

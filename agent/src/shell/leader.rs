@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use clew_net::{Leader, Link, describe, is_transient};
+use clew_net::{Link, describe, is_transient};
 use clew_proto::v1::{NodeReport, nodes_client::NodesClient};
 use tokio::{
     sync::{mpsc, oneshot},
@@ -15,7 +15,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 use tracing::warn;
 
-use super::{Inbox, Input, dispatch::LeaderLine};
+use super::{Inbox, Input, Trust, dispatch::LeaderLine};
 use crate::{Error, node::Event};
 
 /// How long the search for a leader goes on before the log hears of it.
@@ -27,11 +27,12 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 const ORDERS_BYTES: usize = 256 << 20;
 
 /// Fails only if the node is refused before it was ever welcome: then its config is at fault.
-pub(super) async fn attend(leader: Leader, inbox: Inbox) -> Result<(), Error> {
+pub(super) async fn attend(trust: Trust, inbox: Inbox) -> Result<(), Error> {
+    let leader = &trust.leader;
     let (welcomed, mut last_problem) = (AtomicBool::new(false), String::new());
     loop {
         let began = Instant::now();
-        let result = leader.call(PATIENCE, |link| join(link, &inbox, &welcomed)).await;
+        let result = leader.call(PATIENCE, |link| join(link, &trust, &inbox, &welcomed)).await;
         leader.forget();
         let problem = match result {
             Ok(broken) => format!("lost the ResourceManager: {}", describe(&broken)),
@@ -62,7 +63,12 @@ fn is_final(status: &Status) -> bool {
 
 /// Lasts as long as one stream, and gives what ended it. It is an error, so that the other
 /// addresses come next, if this ResourceManager never answered or the core hung up on it.
-async fn join(link: Link, inbox: &Inbox, welcomed: &AtomicBool) -> Result<Status, Status> {
+async fn join(
+    link: Link,
+    trust: &Trust,
+    inbox: &Inbox,
+    welcomed: &AtomicBool,
+) -> Result<Status, Status> {
     let ((reports, outgoing), (hang_up, hung_up)) = (mpsc::unbounded_channel(), oneshot::channel());
     inbox.input(Input::Leader(LeaderLine { reports, hang_up })).await;
     inbox.send(Event::LeaderDialed { secret: clew_net::random() }).await;
@@ -72,7 +78,7 @@ async fn join(link: Link, inbox: &Inbox, welcomed: &AtomicBool) -> Result<Status
             warn!("hung up: {reason}");
             Err(Status::unavailable(reason))
         }
-        result = listen(link, outgoing, inbox, welcomed) => result,
+        result = listen(link, outgoing, trust, inbox, welcomed) => result,
     };
     inbox.send(Event::LeaderLost).await;
     result
@@ -81,6 +87,7 @@ async fn join(link: Link, inbox: &Inbox, welcomed: &AtomicBool) -> Result<Status
 async fn listen(
     link: Link,
     reports: mpsc::UnboundedReceiver<NodeReport>,
+    trust: &Trust,
     inbox: &Inbox,
     welcomed: &AtomicBool,
 ) -> Result<Status, Status> {
@@ -90,6 +97,7 @@ async fn listen(
     let mut orders = stream.message().await?.ok_or_else(closed)?;
     welcomed.store(true, Relaxed);
     loop {
+        orders.roster.iter_mut().for_each(|roster| trust.hear(roster));
         inbox.send(Event::LeaderOrders(orders)).await;
         orders = match stream.message().await {
             Ok(Some(orders)) => orders,

@@ -1,9 +1,11 @@
 //! Sockets, clocks and tasks around the core.
 
 mod dispatch;
+mod identity;
 mod launcher;
 mod leader;
 mod service;
+mod trust;
 
 use std::{
     env, ffi::OsString, fs, io, net::SocketAddr, os::unix::ffi::OsStringExt, path::Path, sync::Arc,
@@ -26,6 +28,7 @@ use crate::{
     node::{Event, Node, Profile},
 };
 use dispatch::{Input, Shell};
+use trust::Trust;
 
 /// When this many inputs wait for the core, the peers that send them are no longer read.
 const INBOX: usize = 256;
@@ -95,10 +98,13 @@ async fn start(
     let credentials = Credentials::load(&config.credentials)?;
     let cannot_listen = |error| Error::Listen(config.listen, error);
     let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
+    let socket = config.socket.as_deref().map(identity::listen).transpose()?;
+    let leader =
+        Leader::new(Dialer::with_certificate(&credentials), config.resourcemanagers.clone());
+    let trust = Trust::open(&config.credentials, leader.clone())?;
     let profile = profile(&config, &credentials, listener.local_addr().map_err(cannot_listen)?)?;
 
-    let dialer = Dialer::with_certificate(&credentials);
-    let source = Source::new(&dialer, &config.resourcemanagers);
+    let source = Source::new(leader.clone());
     let cache = Cache::open(&config.dir, config.cache, source).map_err(unusable(&config.dir))?;
     let library = Library::new(&config.dir);
     let (retention, logged) =
@@ -119,13 +125,17 @@ async fn start(
         Arc::clone(milestones),
     );
     let command = config.start_launcher.then_some(launcher_command);
-    let leader = Leader::new(dialer, config.resourcemanagers);
-    let routes = service::routes(credentials.tokens.clone(), inbox.clone(), library);
+    let gate = service::Gate::new(&config.dir, credentials.tokens.at_node(), &trust);
+    let routes = service::routes(gate, inbox.clone(), library);
     let milestones = Arc::clone(milestones);
 
     let mut tasks = JoinSet::new();
     tasks.spawn(launcher::attend(config.dir, command, inbox.clone()));
-    tasks.spawn(leader::attend(leader, inbox.clone()));
+    tasks.spawn(trust.clone().upkeep(credentials.clone()));
+    tasks.spawn(leader::attend(trust, inbox.clone()));
+    if let Some(socket) = socket {
+        tasks.spawn(async move { identity::serve(socket, leader).await });
+    }
     tasks.spawn(async move { match shell.run(inputs).await {} });
     tasks.spawn(async move { match health.watch(first_sample, inbox).await {} });
     tasks.spawn(async move { match retention.run().await {} });

@@ -1,20 +1,26 @@
 //! The `Agent` service: it checks credentials and passes the streams on.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
-use clew_net::{MasterCaller, TokenVerifier};
+use clew_net::{Audit, Deed, MasterCaller, Origin, Pace, TokenVerifier, UserCaller};
 use clew_proto::{
     limits::QUEUED_TASK_BYTES,
     v1::{
-        ContainerNews, ContainerOrders, LogChunk, LogRequest,
+        ContainerNews, ContainerOrders, LogChunk, LogRequest, Roster,
         agent_server::{Agent, AgentServer},
     },
 };
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming, service::Routes};
+use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 
-use super::{Inbox, Input};
+use super::{Inbox, Input, Trust};
 use crate::{
     logs::{Library, Visit},
     node::{Event, StreamId},
@@ -23,17 +29,64 @@ use crate::{
 /// A master that leaves this many messages unread loses its stream, and starts over from a snapshot.
 const UNREAD_NEWS: usize = 16_384;
 const REQUEST_BYTES: usize = 2 * QUEUED_TASK_BYTES;
+/// Of one user, and as many of their masters.
+const CONNECTIONS_PER_USER: usize = 4096;
+const CALLS_PER_SECOND: u32 = 1000;
+const READ_LOGS: &str = "read logs";
+const AUDIT_BYTES: u64 = 16 << 20;
+
+/// Says who is calling, holds them to their limits, and records refusals.
+pub(super) struct Gate {
+    tokens: TokenVerifier,
+    roster: watch::Receiver<Arc<Roster>>,
+    pace: Pace,
+    audit: Audit,
+}
 
 struct Service {
-    tokens: TokenVerifier,
+    gate: Arc<Gate>,
     inbox: Inbox,
     library: Library,
     streams: AtomicU64,
 }
 
-pub(super) fn routes(tokens: TokenVerifier, inbox: Inbox, library: Library) -> Routes {
-    let service = Service { tokens, inbox, library, streams: AtomicU64::new(0) };
+pub(super) fn routes(gate: Gate, inbox: Inbox, library: Library) -> Routes {
+    let service = Service { gate: Arc::new(gate), inbox, library, streams: AtomicU64::new(0) };
     Routes::new(AgentServer::new(service).max_decoding_message_size(REQUEST_BYTES))
+}
+
+impl Gate {
+    pub fn new(dir: &Path, tokens: TokenVerifier, trust: &Trust) -> Self {
+        let (pace, audit) = (Pace::new(CALLS_PER_SECOND), Audit::open(dir, AUDIT_BYTES));
+        Self { tokens, roster: trust.roster.subscribe(), pace, audit }
+    }
+
+    /// Masters and readers come back when they are asked to wait, but not when they are refused.
+    async fn admit(&self, origin: &Origin, who: &str) -> Result<(), Status> {
+        let admitted =
+            self.pace.admit(who).await.and_then(|()| origin.claim(who, CONNECTIONS_PER_USER));
+        admitted.map_err(|status| Status::unavailable(status.message()))
+    }
+
+    /// Completes once the caller's token is revoked.
+    async fn revoked(&self, caller: &UserCaller) -> Status {
+        let mut roster = self.roster.clone();
+        loop {
+            let checked = caller.check(&roster.borrow_and_update());
+            if let Err(revoked) = checked {
+                return revoked;
+            }
+            if roster.changed().await.is_err() {
+                return Status::unavailable("the NodeManager is stopping");
+            }
+        }
+    }
+
+    fn record(&self, origin: &Origin, who: &str, action: &str, status: &Status) {
+        if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
+            self.audit.refused(&Deed { who, from: origin.address(), action, object: "" }, status);
+        }
+    }
 }
 
 impl Service {
@@ -51,7 +104,10 @@ impl Agent for Service {
         &self,
         request: Request<Streaming<ContainerOrders>>,
     ) -> Result<Response<Self::DriveStream>, Status> {
-        let MasterCaller { app, attempt, .. } = self.tokens.master(request.metadata())?;
+        let (origin, master) = (Origin::of(&request), self.gate.tokens.master(request.metadata()));
+        let MasterCaller { app, attempt, user } = master
+            .inspect_err(|status| self.gate.record(&origin, "", "drive containers", status))?;
+        self.gate.admit(&origin, &format!("the masters of user {user}")).await?;
         let (stream, inbox) = (self.next_stream(), self.inbox.clone());
         let ((line, news), mut incoming) = (mpsc::channel(UNREAD_NEWS), request.into_inner());
         tokio::spawn(async move {
@@ -75,14 +131,24 @@ impl Agent for Service {
         &self,
         request: Request<Streaming<LogRequest>>,
     ) -> Result<Response<Self::ReadLogsStream>, Status> {
-        let caller = self.tokens.user(request.metadata())?;
+        let (gate, origin) = (self.gate.clone(), Origin::of(&request));
+        let caller = gate.tokens.user(request.metadata());
+        let who = caller.as_ref().map(|it| format!("user {}", it.name)).unwrap_or_default();
+        let caller = caller.and_then(|caller| caller.check(&gate.roster.borrow()).map(|()| caller));
+        let caller = caller.inspect_err(|status| gate.record(&origin, &who, READ_LOGS, status))?;
+        gate.admit(&origin, &who).await?;
         let (stream, inbox) = (self.next_stream(), self.inbox.clone());
         let (line, chunks) = mpsc::channel(1);
-        let mut visit = Visit::new(&self.library, caller, stream, inbox.clone(), line.clone())?;
+        let mut visit =
+            Visit::new(&self.library, caller.clone(), stream, inbox.clone(), line.clone())?;
         tokio::spawn(async move {
-            let result = until_hung_up(visit.serve(request.into_inner()), &line, &inbox).await;
+            let result = tokio::select! {
+                result = until_hung_up(visit.serve(request.into_inner()), &line, &inbox) => result,
+                revoked = gate.revoked(&caller) => Err(revoked),
+            };
             visit.leave().await;
             if let Err(status) = result {
+                gate.record(&origin, &who, READ_LOGS, &status);
                 line.send(Err(status)).await.ok();
             }
         });

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use clew_net::{Credentials, Sha256Writer, calling_node};
+use clew_net::{Credentials, Origin, Sha256Writer};
 use clew_proto::v1::{
     files_server::{Files, FilesServer},
     nodes_server::{Nodes, NodesServer},
@@ -76,7 +76,7 @@ impl Nodes for Service {
         &self,
         request: Request<Streaming<NodeReport>>,
     ) -> Result<Response<Self::JoinStream>, Status> {
-        calling_node(&request)?;
+        Origin::of(&request).claim(&Origin::of(&request).node()?.name, usize::MAX)?;
         let (orders, stream) = mpsc::unbounded_channel();
         let join = Join { reports: request.into_inner(), orders };
         self.joins.send(join).map_err(|_| clew_net::not_leader(None))?;
@@ -100,7 +100,7 @@ impl Files for Service {
         &self,
         request: Request<FileRef>,
     ) -> Result<Response<Self::GetFileStream>, Status> {
-        calling_node(&request)?;
+        Origin::of(&request).claim(&Origin::of(&request).node()?.name, usize::MAX)?;
         let sha256 = request.into_inner().sha256;
         let content = self.staged.lock().unwrap().get(&sha256).cloned();
         self.asked.send_modify(|asked| asked.push(sha256));

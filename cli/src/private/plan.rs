@@ -85,6 +85,7 @@ impl Plan {
         let client = ClientConfig {
             resourcemanagers: addresses.clone(),
             token,
+            agent: None,
             ca: authority.certificate(),
         };
         let mut plan = Self { client, resourcemanagers: Vec::new(), nodes: Vec::new() };
@@ -92,6 +93,7 @@ impl Plan {
         for (n, listen) in (1..).zip(listens) {
             let home = dir.join(format!("resourcemanager-{n}"));
             let mut config = clew_rm::Config::new(&home, home.join("credentials"), listen);
+            config.access.system_users.push(user.clone());
             config.queues = shape.queues.as_ref().map(path::absolute).transpose()?;
             let etcd = EtcdConfig {
                 prefix: format!("/clew-dev/{id:016x}"),

@@ -178,6 +178,9 @@ async fn attend(
         };
         let mut stream = leader.call(Duration::MAX, open).await?.into_inner();
         while let Some(news) = stream.message().await? {
+            if !news.resourcemanagers.is_empty() {
+                leader.learn(news.resourcemanagers.clone());
+            }
             heard.send(Ok(Input::Leader(news))).await.ok();
         }
         Ok(())

@@ -59,12 +59,15 @@ pub fn ask(ask: &Ask) -> Result<(), Invalid> {
     })
 }
 
-pub fn registration(registration: &NodeRegistration, certified: &str) -> Result<(), Invalid> {
+pub fn registration(registration: &NodeRegistration, certified: &str) -> Result<(), Status> {
     let node = present(&registration.node, "the node's name")?;
     name("the node's name", &node.name)?;
-    require(node.name == certified, || {
-        format!("the node calls itself {:?}, but its certificate says {certified:?}", node.name)
-    })?;
+    if node.name != certified {
+        let name = &node.name;
+        let message =
+            format!("the node calls itself {name:?}, but its certificate says {certified:?}");
+        return Err(Status::permission_denied(message));
+    }
     require(!node.address.is_empty(), || "the node's address is missing".into())?;
     name("the node's address", &node.address)?;
     name("the rack's name", &registration.rack)?;
@@ -73,7 +76,7 @@ pub fn registration(registration: &NodeRegistration, certified: &str) -> Result<
     labels().try_for_each(|text| name("a label", text))?;
     require_size("the list of labels", labels().map(|text| text.len() + 1).sum(), LABEL_BYTES)?;
     resources(present(&registration.capacity, "the node's capacity")?)?;
-    registration.containers.iter().try_for_each(grant)
+    Ok(registration.containers.iter().try_for_each(grant)?)
 }
 
 pub fn grant(grant: &Grant) -> Result<(), Invalid> {

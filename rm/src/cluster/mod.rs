@@ -78,6 +78,8 @@ pub struct Cluster {
     apps: BTreeMap<AppId, Box<App>>,
     last_app: AppId,
     live_apps: Arena<AppKey, AppId>,
+    /// How many of those each user has.
+    live_apps_of: HashMap<String, usize>,
     /// Oldest first.
     ended_apps: VecDeque<AppId>,
     /// By user and `Submission.key`.
@@ -133,6 +135,7 @@ impl Cluster {
             apps: BTreeMap::new(),
             last_app: AppId(record.last_app),
             live_apps: Arena::default(),
+            live_apps_of: HashMap::new(),
             ended_apps: VecDeque::new(),
             submitted: HashMap::new(),
             wants: Arena::default(),

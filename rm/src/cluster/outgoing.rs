@@ -43,6 +43,7 @@ impl Orders {
                 stop: room.take(&mut rest.stop),
                 acknowledged: room.take(&mut rest.acknowledged),
                 ended_apps: room.take(&mut rest.ended_apps),
+                roster: None,
                 ..rest
             });
             if room.0 > 0 {
@@ -69,6 +70,7 @@ impl News {
                 refused: room.take(&mut rest.refused),
                 checkpointed: rest.checkpointed.take(),
                 finished: room.0 > 0 && rest.finished,
+                resourcemanagers: Vec::new(),
             };
             messages.push(message);
             if room.0 > 0 {

@@ -35,7 +35,7 @@ impl Cluster {
             }
             return Ok(());
         }
-        self.check_room_for_an_app()?;
+        self.check_room_for_an_app(&caller.name)?;
         let record = AppRecord {
             name: submission.name.clone(),
             user: caller.name.clone(),
@@ -59,10 +59,16 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_room_for_an_app(&self) -> Result<(), Status> {
+    fn check_room_for_an_app(&self, user: &str) -> Result<(), Status> {
         if let Some(trouble) = &self.journal.trouble {
             return Err(Status::unavailable(format!(
                 "no app can be accepted until the store works again: {trouble}"
+            )));
+        }
+        let limit = self.settings.limits.apps_per_user;
+        if self.live_apps_of.get(user).is_some_and(|&count| count >= limit) {
+            return Err(Status::resource_exhausted(format!(
+                "{user} has the limit of {limit} unfinished apps; try again when some have ended"
             )));
         }
         let limit = self.settings.limits.live_apps;
@@ -123,9 +129,11 @@ impl Cluster {
         let AppRecord { user, queue, priority, .. } = record;
         let expected = &submission.expected_asks;
         let spec = AppSpec { id, user, queue, priority: *priority, expected };
-        self.scheduler.add_app(key, spec).map(|()| key).inspect_err(|_| {
+        self.scheduler.add_app(key, spec).inspect_err(|_| {
             self.live_apps.remove(key);
-        })
+        })?;
+        *self.live_apps_of.entry(user.clone()).or_default() += 1;
+        Ok(key)
     }
 
     pub(super) fn insert_app(&mut self, id: AppId, app: Box<App>) {
@@ -193,6 +201,11 @@ impl Cluster {
         if let Phase::Live(live) = mem::replace(&mut self.app_mut(id).phase, next) {
             self.scheduler.remove_app(live.key);
             self.live_apps.remove(live.key);
+            let user = &self.apps[&id].record.user;
+            match self.live_apps_of.get_mut(user) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.live_apps_of.remove(user)),
+            }
         }
     }
 

@@ -4,7 +4,6 @@ mod shelf;
 
 use std::{io, pin::Pin, sync::Arc, time::Duration};
 
-use clew_net::{TokenVerifier, calling_node};
 use clew_proto::{
     Bytes,
     limits::{FILE_BYTES, is_file_name, is_sha256, require, require_size},
@@ -17,7 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub use self::shelf::Shelf;
 use self::shelf::Upload;
-use crate::{records::FileKey, shell::Handle};
+use crate::{records::FileKey, shell::Handle, trust::Gate};
 
 const PART_BYTES: usize = 1 << 20;
 const SENT_PART_BYTES: usize = 256 << 10;
@@ -29,7 +28,7 @@ const FRESH: Duration = Duration::from_mins(10);
 #[derive(Clone)]
 pub struct FileService {
     pub shelf: Arc<Shelf>,
-    pub tokens: TokenVerifier,
+    pub gate: Gate,
     pub core: Handle,
 }
 
@@ -72,7 +71,7 @@ impl Files for FileService {
     type GetFileStream = Pin<Box<dyn Stream<Item = Result<FilePart, Status>> + Send>>;
 
     async fn has_file(&self, request: Request<File>) -> Result<Response<Presence>, Status> {
-        let user = self.tokens.user(request.metadata())?;
+        let user = self.gate.visit(&request, "look for a file").anywhere().user().await?.caller;
         let (key, shelf) = (file_key(user.name, request.into_inner().sha256)?, self.shelf.clone());
         let present = blocking("look for the file", move || shelf.renew(&key)).await?;
         Ok(Response::new(Presence { present }))
@@ -82,7 +81,7 @@ impl Files for FileService {
         &self,
         request: Request<Streaming<FilePart>>,
     ) -> Result<Response<Empty>, Status> {
-        let user = self.tokens.user(request.metadata())?;
+        let user = self.gate.visit(&request, "stage a file").anywhere().user().await?.caller;
         let mut parts = request.into_inner();
         let mut next = next_part(&mut parts).await?;
         let file = next.as_mut().and_then(|first| first.file.take());
@@ -109,7 +108,7 @@ impl Files for FileService {
         &self,
         request: Request<FileRef>,
     ) -> Result<Response<Self::GetFileStream>, Status> {
-        calling_node(&request)?;
+        self.gate.visit(&request, "fetch a file").anywhere().node().await?;
         let FileRef { user, sha256 } = request.into_inner();
         let file = match tokio::fs::File::open(self.shelf.path(&file_key(user, sha256)?)).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -4,7 +4,7 @@ mod handle;
 mod services;
 mod term;
 
-use std::{fs, pin::pin, sync::Arc};
+use std::{fs, mem, pin::pin, sync::Arc};
 
 use clew_net::{Credentials, TokenSigner, not_leader};
 use clew_proto::Now;
@@ -19,6 +19,7 @@ use crate::{
     cluster::{Cluster, Settings},
     files::{FileService, Shelf},
     store::{self, Store, StoreError, Term, View, Writer},
+    trust::{Book, Gate, Registry, TrustService},
 };
 
 /// Inputs that may wait for the core. Beyond that, peers are held up by flow control.
@@ -52,16 +53,21 @@ pub async fn run(
     let store = Store::open(&config, &address)?;
 
     let (core, inbox) = Handle::new(INBOX, store.view());
-    let files = FileService { shelf, tokens: credentials.tokens.clone(), core: core.clone() };
-    let routes = services::routes(core, files.clone());
+    let registry = Registry::new(&config, &address)?;
+    let gate = Gate::new(&config, credentials.tokens.clone(), core.clone(), &registry);
+    let trust = TrustService::new(&config, &address, gate.clone(), core.clone())?;
+    let files = FileService { shelf, gate, core: core.clone() };
+    let routes = services::routes(core, files.clone(), trust.clone());
     let (timeouts, limits) = (config.timeouts.clone(), config.limits.clone());
     let settings = Settings { address, store: store::describe(&config), timeouts, limits };
-    let mut shell = Shell { settings, queues, tokens, inbox, store, writer: None, seen_epoch: 0 };
+    let mut shell =
+        Shell { settings, queues, tokens, registry, inbox, store, writer: None, seen_epoch: 0 };
 
     let result = tokio::select! {
         served = clew_net::serve(listener, &credentials, routes) => served.map_err(Error::from),
         failure = shell.serve(config.etcd.is_some(), ready) => Err(failure.into()),
         never = files.age_out(config.timeouts.staged_file) => never,
+        never = trust.renew(&credentials) => never,
         () = stop => Ok(()),
     };
     // Callers that are still connected must not wait for an answer.
@@ -87,6 +93,7 @@ struct Shell {
     settings: Settings,
     queues: QueueConfig,
     tokens: TokenSigner,
+    registry: Registry,
     inbox: mpsc::Receiver<Input>,
     store: Store,
     /// Set while this process leads.
@@ -107,20 +114,27 @@ impl Shell {
                 Ok(cluster) => cluster,
                 Err(failure) => return failure,
             };
-            let (Some(cluster), Some(writer)) = (cluster, &self.writer) else { continue };
+            let (Some((cluster, book)), Some(writer)) = (cluster, &self.writer) else { continue };
+            let registry = self.registry.lead(book, writer);
             ready.take().into_iter().for_each(|ready| ready());
             tracing::info!(epoch = cluster.epoch(), "leading");
             for problem in cluster.cluster_status().problems {
                 tracing::warn!("{problem}");
             }
-            let seen = Leadership::new(cluster, writer, &self.tokens).run(&mut self.inbox).await;
+            let seen = tokio::select! {
+                seen = Leadership::new(cluster, writer, &self.tokens).run(&mut self.inbox) => seen,
+                never = registry => match never {},
+            };
             self.seen_epoch = self.seen_epoch.max(seen);
             tracing::warn!("no longer leading");
         }
     }
 
     /// Waits for a term and raises the epoch. `None` means that the term ended first.
-    async fn take_over(&mut self, may_stand_by: bool) -> Result<Option<Cluster>, StoreError> {
+    async fn take_over(
+        &mut self,
+        may_stand_by: bool,
+    ) -> Result<Option<(Cluster, Book)>, StoreError> {
         self.writer = None;
         let view = self.store.view();
         // A lone ResourceManager is about to lead, so its callers do better to wait.
@@ -130,12 +144,13 @@ impl Shell {
             self.store.lead().await?
         };
         let writer = self.writer.insert(writer);
-        let change = records.raise_epoch(self.seen_epoch).map_err(|reason| {
+        let mut change = records.raise_epoch(self.seen_epoch).map_err(|reason| {
             StoreError(format!(
                 "its record \"cluster\" cannot be read: {reason}; run the release that wrote it, \
                  or restore a backup into an empty store"
             ))
         })?;
+        change.extend(self.registry.found(&mut records));
         let mut raised = writer.commit(vec![change.clone()]).await;
         while let Err(trouble) = raised {
             tracing::error!("cannot begin to lead: {trouble}");
@@ -149,7 +164,8 @@ impl Shell {
         }
         view.set_trouble(None);
         let scheduler = clew_scheduler::build(&self.queues);
-        Ok(Some(Cluster::recover(Now::real(), self.settings.clone(), scheduler, records)))
+        let book = mem::take(&mut records.trust);
+        Ok(Some((Cluster::recover(Now::real(), self.settings.clone(), scheduler, records), book)))
     }
 }
 

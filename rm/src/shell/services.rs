@@ -1,8 +1,8 @@
 //! The gRPC services. Each finds out who is calling, and passes the call to the core.
 
-use std::{ffi::CString, pin::Pin, sync::Arc};
+use std::{pin::Pin, sync::Arc};
 
-use clew_net::{TokenVerifier, UserCaller, calling_node};
+use clew_net::{UserCaller, check_generation};
 use clew_proto::{
     AppId,
     v1::{
@@ -11,18 +11,19 @@ use clew_proto::{
         masters_server::{Masters, MastersServer},
         nodes_server::{Nodes, NodesServer},
         queues_server::{Queues, QueuesServer},
+        trust_server::TrustServer,
         *,
     },
 };
-use nix::unistd::{Group, User, getgrouplist};
 use tokio::sync::watch;
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 use tonic::{Response, Status, Streaming, service::Routes};
 
-use super::handle::{Handle, Receiver, Sink};
+use super::handle::{Handle, Sink};
 use crate::{
-    cluster::{self, Caller, Event, Peer, Reply, Request},
+    cluster::{self, Event, Peer, Reply, Request},
     files::FileService,
+    trust::{Gate, TrustService, User},
 };
 
 /// A registration lists every container, and an outcome is cut rather than refused.
@@ -30,20 +31,22 @@ const REPORT_BYTES: usize = 16 << 20;
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, Status>;
+type Outgoing<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 #[derive(Clone)]
 struct Front {
     core: Handle,
-    tokens: TokenVerifier,
+    gate: Gate,
 }
 
-pub fn routes(core: Handle, files: FileService) -> Routes {
-    let front = Front { core, tokens: files.tokens.clone() };
+pub fn routes(core: Handle, files: FileService, trust: TrustService) -> Routes {
+    let front = Front { core, gate: files.gate.clone() };
     Routes::new(ClusterServer::new(front.clone()))
         .add_service(QueuesServer::new(front.clone()))
         .add_service(MastersServer::new(front.clone()).max_decoding_message_size(REPORT_BYTES))
         .add_service(NodesServer::new(front).max_decoding_message_size(REPORT_BYTES))
         .add_service(FilesServer::new(files))
+        .add_service(TrustServer::new(trust))
 }
 
 impl Front {
@@ -53,65 +56,81 @@ impl Front {
         call: Call<T>,
         read: fn(&cluster::Cluster, T) -> Result<R, Status>,
     ) -> Answer<R> {
-        self.tokens.user(call.metadata())?;
-        self.core.query(move |core| read(core, call.into_inner())).await.map(Response::new)
+        self.gate.visit(&call, "read the cluster's state").user().await?;
+        Ok(self.gate.answer(self.core.query(move |core| read(core, call.into_inner())).await?))
     }
 
-    async fn change<T>(&self, call: Call<T>, request: fn(T) -> Request) -> Result<Reply, Status> {
-        let UserCaller { name, admin } = self.tokens.user(call.metadata())?;
-        // The name service may be a remote one.
-        let lookup = tokio::task::spawn_blocking(move || Caller {
-            groups: groups_of(&name).unwrap_or_default(),
-            name,
-            admin,
+    async fn change<T>(
+        &self,
+        call: Call<T>,
+        request: fn(T) -> Request,
+    ) -> Result<(UserCaller, Reply), Status> {
+        let call = call.map(request);
+        let (action, object) = describe(call.get_ref());
+        let user = self.gate.visit(&call, action).user().await?;
+        let caller = user.resolve(matches!(call.get_ref(), Request::Submit(_))).await?;
+        let core = self.core.clone();
+        let change = async move { core.call(caller, call.into_inner()).await };
+        let reply = user.visit.change(change, move |reply| match reply {
+            Some(Reply::Accepted(app)) => format!("app {app}, {object}"),
+            _ => object,
         });
-        let caller = lookup.await.map_err(|error| Status::unavailable(error.to_string()))?;
-        self.core.call(caller, request(call.into_inner())).await
+        Ok((user.caller, reply.await?))
     }
 
     async fn change_app<T>(&self, call: Call<T>, request: fn(T) -> Request) -> Answer<AppStatus> {
-        let user = self.tokens.user(call.metadata())?;
-        let Reply::App(status) = self.change(call, request).await? else { mismatched() };
+        let (user, Reply::App(status)) = self.change(call, request).await? else { mismatched() };
         Ok(Response::new(as_seen_by(&user, *status)))
     }
 
     async fn change_node<T>(&self, call: Call<T>, request: fn(T) -> Request) -> Answer<NodeStatus> {
-        let Reply::Node(status) = self.change(call, request).await? else { mismatched() };
+        let (_, Reply::Node(status)) = self.change(call, request).await? else { mismatched() };
         Ok(Response::new(*status))
+    }
+
+    /// An app's details are for those who may read its logs.
+    async fn own_app(&self, call: &Call<AppRef>) -> Result<AppStatus, Status> {
+        let User { caller, visit } = self.gate.visit(call, "read an app").user().await?;
+        let app = AppId(call.get_ref().app);
+        let status = self.core.query(move |core| core.app_status(app)).await?;
+        let denied = Status::permission_denied(format!("app {app} belongs to {}", status.user));
+        visit.screen(
+            &format!("app {app}"),
+            caller.acts_for(&status.user).then_some(status).ok_or(denied),
+        )
     }
 }
 
 #[tonic::async_trait]
 impl Cluster for Front {
-    type WatchAppStream = Pin<Box<dyn Stream<Item = Result<AppStatus, Status>> + Send>>;
+    type WatchAppStream = Outgoing<AppStatus>;
 
     async fn submit_app(&self, call: Call<Submission>) -> Answer<AppRef> {
         let reply = self.change(call, |submission| Request::Submit(submission.into())).await?;
-        let Reply::Accepted(AppId(app)) = reply else { mismatched() };
-        Ok(Response::new(AppRef { app }))
+        let (_, Reply::Accepted(AppId(app))) = reply else { mismatched() };
+        Ok(self.gate.answer(AppRef { app }))
     }
 
     async fn get_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
-        let user = self.tokens.user(call.metadata())?;
-        let app = AppId(call.get_ref().app);
-        let status = self.core.query(move |core| core.app_status(app)).await?;
-        Ok(Response::new(as_seen_by(&user, status)))
+        Ok(self.gate.answer(self.own_app(&call).await?))
     }
 
     async fn watch_app(&self, call: Call<AppRef>) -> Answer<Self::WatchAppStream> {
-        let user = self.tokens.user(call.metadata())?;
+        self.own_app(&call).await?;
         let (sender, receiver) = watch::channel(None);
         let (peer, sink) =
             (Peer::Watcher(AppId(call.get_ref().app)), Sink::Watcher(sender.clone()));
         self.core.open(peer, sink, move |_| async move { sender.closed().await }).await?;
-        let statuses = WatchStream::new(receiver).filter_map(move |latest| {
-            Some(latest?.map(|status| as_seen_by(&user, Arc::unwrap_or_clone(status))))
-        });
+        let statuses =
+            WatchStream::new(receiver).filter_map(|latest| Some(latest?.map(Arc::unwrap_or_clone)));
         Ok(Response::new(Box::pin(statuses)))
     }
 
     async fn list_apps(&self, call: Call<AppFilter>) -> Answer<AppList> {
-        self.read(call, |core, filter| Ok(core.list_apps(&filter))).await
+        let user = self.gate.visit(&call, "list the apps").user().await?.caller;
+        let list = self.core.query(move |core| Ok(core.list_apps(call.get_ref()))).await?;
+        let apps = list.apps.into_iter().map(|app| as_seen_by(&user, app)).collect();
+        Ok(self.gate.answer(AppList { apps }))
     }
 
     async fn kill_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
@@ -154,7 +173,7 @@ impl Queues for Front {
 
     async fn reload_queues(&self, call: Call<QueueFile>) -> Answer<QueueList> {
         let reply = self.change(call, |file| Request::ReloadQueues(file.text)).await?;
-        let Reply::Queues(queues) = reply else { mismatched() };
+        let (_, Reply::Queues(queues)) = reply else { mismatched() };
         Ok(Response::new(queues))
     }
 
@@ -171,41 +190,76 @@ impl Queues for Front {
 
 #[tonic::async_trait]
 impl Masters for Front {
-    type AttendStream = Receiver<MasterNews>;
+    type AttendStream = Outgoing<MasterNews>;
 
     async fn attend(&self, call: Call<Streaming<MasterReport>>) -> Answer<Self::AttendStream> {
-        let peer = Peer::Master(self.tokens.master(call.metadata())?);
+        let mut visit = self.gate.visit(&call, "attend as a master");
+        let peer = Peer::Master(visit.master().await?);
         let event = |stream, report| Event::MasterReport { stream, report };
-        self.core.converse(peer, call.into_inner(), Sink::Master, event).await.map(Response::new)
+        let news = self.core.converse(peer, call.into_inner(), Sink::Master, event).await;
+        let (news, mut changed) = (visit.screen("", news)?, self.gate.roster_changes());
+        visit.stay()?;
+        Ok(Response::new(Box::pin(news.map(move |news| {
+            let resourcemanagers = changed().map(|term| term.roster.resourcemanagers.clone());
+            Ok(MasterNews { resourcemanagers: resourcemanagers.unwrap_or_default(), ..news? })
+        }))))
     }
 }
 
 #[tonic::async_trait]
 impl Nodes for Front {
-    type JoinStream = Receiver<NodeOrders>;
+    type JoinStream = Outgoing<NodeOrders>;
 
     async fn join(&self, call: Call<Streaming<NodeReport>>) -> Answer<Self::JoinStream> {
-        let peer = Peer::Node(calling_node(&call)?);
+        let node = self.gate.visit(&call, "join as a node").node().await?;
+        let (peer, mut changed) = (Peer::Node(node.name.clone()), self.gate.roster_changes());
         let event = |stream, report| Event::NodeReport { stream, report };
-        self.core.converse(peer, call.into_inner(), Sink::Node, event).await.map(Response::new)
+        let orders = self.core.converse(peer, call.into_inner(), Sink::Node, event).await?;
+        // Each report is answered, so the stream of a revoked node ends by its next.
+        Ok(Response::new(Box::pin(orders.map(move |orders| {
+            let roster = changed().map(|term| term.roster.clone());
+            roster.iter().try_for_each(|it| check_generation(it, &node.name, node.generation))?;
+            Ok(NodeOrders { roster, ..orders? })
+        }))))
     }
 }
 
-/// What an app printed is for those who may read its logs.
-fn as_seen_by(user: &UserCaller, mut status: AppStatus) -> AppStatus {
-    if !user.acts_for(&status.user) {
-        let failures = status.outcome.iter_mut().flat_map(|outcome| &mut outcome.failures);
-        failures.flat_map(|failure| &mut failure.exit).for_each(|exit| exit.stderr_tail.clear());
+/// Others see what an app takes of the cluster, and no text that came from it.
+fn as_seen_by(user: &UserCaller, app: AppStatus) -> AppStatus {
+    if user.acts_for(&app.user) {
+        return app;
     }
-    status
+    AppStatus {
+        id: app.id,
+        user: app.user,
+        queue: app.queue,
+        priority: app.priority,
+        state: app.state,
+        submitted_ms: app.submitted_ms,
+        started_ms: app.started_ms,
+        ended_ms: app.ended_ms,
+        containers: app.containers,
+        allocated: app.allocated,
+        ..AppStatus::default()
+    }
 }
 
-/// By this host's name service, the primary group first.
-fn groups_of(user: &str) -> Option<Vec<String>> {
-    let primary = User::from_name(user).ok()??.gid;
-    let others = getgrouplist(&CString::new(user).ok()?, primary).ok()?;
-    let ids = [primary].into_iter().chain(others.into_iter().filter(|&id| id != primary));
-    Some(ids.filter_map(|id| Some(Group::from_gid(id).ok()??.name)).collect())
+/// A request's action and object, for the audit log.
+fn describe(request: &Request) -> (&'static str, String) {
+    match request {
+        Request::Submit(submission) => ("submit an app", format!("named {}", submission.name)),
+        Request::Kill(app) => ("kill an app", format!("app {app}")),
+        Request::Move { app, queue } => ("move an app", format!("app {app} to {queue}")),
+        Request::SetPriority { app, priority } => {
+            ("set a priority", format!("app {app} to {priority}"))
+        }
+        Request::Drain(drain) => ("drain a node", format!("node {}", drain.name)),
+        Request::Resume(name) => ("resume a node", format!("node {name}")),
+        Request::Confirm => unreachable!("no user asks for it"),
+        Request::ReloadQueues(text) => {
+            ("reload the queues", format!("SHA-256 {}", clew_net::sha256(text.as_bytes())))
+        }
+    }
 }
 
 fn mismatched() -> ! {

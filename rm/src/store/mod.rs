@@ -19,6 +19,7 @@ pub use self::backup::{Contents, backup, restore};
 use crate::{
     Config, Error,
     records::{Change, FileKey, Records},
+    trust::Book,
 };
 
 /// Why a store could not be read or written, in words for an admin.
@@ -150,6 +151,11 @@ impl View {
     pub fn needed_files(&self) -> Option<BTreeSet<FileKey>> {
         let seen = self.seen();
         seen.records.as_ref().filter(|_| seen.trouble.is_none()).map(Records::needed_files)
+    }
+
+    /// `None` unless this process stands by and has a copy.
+    pub(crate) fn read_book<T>(&self, read: impl FnOnce(&Book) -> T) -> Option<T> {
+        self.seen().records.as_ref().map(|records| read(&records.trust))
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {

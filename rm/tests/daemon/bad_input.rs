@@ -103,9 +103,8 @@ async fn extreme_figures_overflow_nothing() {
 async fn malformed_registrations_end_their_streams() {
     let site = Site::redb();
     let manager = Manager::lead(&site).await;
-    let cases: [Spoil<NodeRegistration>; 6] = [
+    let cases: [Spoil<NodeRegistration>; 5] = [
         (|it| it.node = None, "the node's name is missing"),
-        (|it| it.node = Some(NodeAddress::default()), "its certificate says"),
         (|it| it.capacity = None, "capacity is missing"),
         (|it| it.grant_key.clear(), "not 32 bytes"),
         (|it| it.epoch = u64::MAX, "no leader has had epoch"),

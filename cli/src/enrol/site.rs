@@ -1,0 +1,130 @@
+//! Where a host keeps its part of a cluster, and the drafts that let an enrolment be repeated.
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use clew_net::{Authority, CA_FILE, PrivateKey, Role};
+
+use crate::view;
+
+const CONFIGS: &str = "/etc/clew";
+pub const RESOURCEMANAGER: &str = "/var/lib/clew/resourcemanager";
+pub const NODE: &str = "/var/lib/clew/node";
+pub const SOCKET: &str = "/run/clew/agent.sock";
+const STATE: &str = "/var/lib/clew";
+/// Exists from the first try at an enrolment until one succeeds.
+const DRAFTS: &str = "/var/lib/clew/enrolling";
+
+pub struct Site {
+    root: Option<PathBuf>,
+}
+
+impl Site {
+    pub fn new(root: Option<&Path>) -> Result<Self> {
+        let root = root.map(path::absolute).transpose()?;
+        ensure!(root.iter().all(|root| root.to_str().is_some()), "--root is not UTF-8");
+        Ok(Self { root })
+    }
+
+    /// Whether this is the machine itself, whose daemons systemd runs.
+    pub fn is_host(&self) -> bool {
+        self.root.is_none()
+    }
+
+    pub fn path(&self, absolute: &str) -> PathBuf {
+        self.root.as_ref().map_or(absolute.into(), |root| root.join(&absolute[1..]))
+    }
+
+    pub fn resourcemanager_credentials(&self) -> PathBuf {
+        self.path(RESOURCEMANAGER).join("credentials")
+    }
+
+    pub fn node_credentials(&self) -> PathBuf {
+        self.path(NODE).join("credentials")
+    }
+
+    /// Fails if the host has credentials under a CA that is not `ours`.
+    pub fn refuse_other_cluster(&self, ours: impl Fn(&str) -> bool) -> Result<()> {
+        for dir in [self.resourcemanager_credentials(), self.node_credentials()] {
+            let ca = read(&dir.join(CA_FILE))?;
+            ensure!(
+                ca.is_none_or(|ca| ours(&ca)),
+                "this host already belongs to a cluster; to give that up for good, stop clew's \
+                 services and remove {} and {}",
+                self.path(STATE).display(),
+                self.path(CONFIGS).display()
+            );
+        }
+        Ok(())
+    }
+
+    /// That of an `init` that failed, or else a new one if the host has no cluster.
+    pub fn draft_authority(&self) -> Result<Authority> {
+        let draft = self.path(DRAFTS).join("authority");
+        let authority = Authority::load(&draft).or_else(|_| Authority::generate())?;
+        self.refuse_other_cluster(|ca| ca == authority.certificate())?;
+        self.make_dirs()?;
+        authority.issue(Role::ResourceManager, &draft)?;
+        Ok(authority)
+    }
+
+    /// That of a `join` that failed, as the cluster may have enrolled it, or else a new one.
+    pub fn draft_key(&self, name: &str) -> Result<PrivateKey> {
+        self.make_dirs()?;
+        let draft = self.path(DRAFTS).join(name).with_extension("key");
+        let key =
+            read(&draft)?.map_or_else(PrivateKey::generate, |pem| PrivateKey::from_pem(&pem))?;
+        write(&draft, key.pem().as_bytes(), 0o600).map(|()| key)
+    }
+
+    /// Leaves alone a file that an admin wrote or changed, or that an earlier enrolment finished.
+    pub fn write_config(&self, name: &str, text: &str) -> Result<()> {
+        let (file, draft) = (self.path(CONFIGS).join(name), self.path(DRAFTS).join(name));
+        let present = read(&file)?;
+        if present.as_deref().is_some_and(|present| present != text) && present != read(&draft)? {
+            view::notice(&format!("kept {} as it is", file.display()));
+            return Ok(());
+        }
+        write(&file, text.as_bytes(), 0o644)?;
+        write(&draft, text.as_bytes(), 0o600)
+    }
+
+    /// After this the enrolment is durable, and is not taken up again.
+    pub fn finish(&self) -> Result<()> {
+        for dir in [CONFIGS, STATE] {
+            nix::unistd::syncfs(File::open(self.path(dir))?)?;
+        }
+        Ok(fs::remove_dir_all(self.path(DRAFTS))?)
+    }
+
+    /// With modes that do not depend on the umask: every user reads the configs, and every job's
+    /// user passes through the node's directory.
+    fn make_dirs(&self) -> Result<()> {
+        let socket_dir = SOCKET.rsplit_once('/').map(|(dir, _)| dir).filter(|_| !self.is_host());
+        let open = [CONFIGS, STATE, NODE].into_iter().chain(socket_dir).map(|dir| (dir, 0o755));
+        open.chain([(DRAFTS, 0o700)]).try_for_each(|(dir, mode)| {
+            let dir = self.path(dir);
+            fs::create_dir_all(&dir)
+                .and_then(|()| fs::set_permissions(&dir, Permissions::from_mode(mode)))
+                .with_context(|| format!("cannot make {}", dir.display()))
+        })
+    }
+}
+
+pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    clew_net::write_durably(path, content)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read(path: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        text => text.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}

@@ -1,0 +1,42 @@
+//! An admin's calls about tokens and nodes' certificates.
+
+use std::time::Duration;
+
+use clew_proto::v1::{
+    Empty, IssuedToken, Member, NodeRef, TokenRef, TokenRequest, TokenStatus, token_status::Kind,
+    trust_client::TrustClient,
+};
+
+use crate::{Client, Error};
+
+impl Client {
+    /// `user` is empty for a join token.
+    pub async fn issue_token(
+        &self,
+        kind: Kind,
+        user: &str,
+        life: Duration,
+    ) -> Result<IssuedToken, Error> {
+        let life_ms = life.as_millis().try_into().unwrap_or(u64::MAX);
+        let request = TokenRequest { kind: kind.into(), user: user.into(), life_ms };
+        self.call(request, |link, it| async { TrustClient::new(link).issue_token(it).await }).await
+    }
+
+    /// Those that have not expired, oldest first.
+    pub async fn tokens(&self) -> Result<Vec<TokenStatus>, Error> {
+        let list = self
+            .call(Empty {}, |link, it| async move { TrustClient::new(link).list_tokens(it).await });
+        Ok(list.await?.tokens)
+    }
+
+    pub async fn revoke_token(&self, id: &str) -> Result<TokenStatus, Error> {
+        let token = TokenRef { id: id.into() };
+        self.call(token, |link, it| async { TrustClient::new(link).revoke_token(it).await }).await
+    }
+
+    /// Gives the node's record as it was before.
+    pub async fn revoke_node(&self, name: &str) -> Result<Member, Error> {
+        let node = NodeRef { name: name.into() };
+        self.call(node, |link, it| async { TrustClient::new(link).revoke_node(it).await }).await
+    }
+}

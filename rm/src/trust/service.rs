@@ -1,0 +1,187 @@
+//! The `Trust` service.
+
+use std::sync::Arc;
+
+use clew_net::{Authority, Credentials, JoinToken, PublicKey, Role, TokenSigner};
+use clew_proto::{
+    Now,
+    limits::{check_user_name, require, require_size},
+    v1::{trust_server::Trust, *},
+};
+use prost::Message;
+use tonic::{Request, Response, Status};
+
+use super::{Gate, new_token, sign_token};
+use crate::{Config, Error, shell::Handle};
+
+/// With them a token still fits in the 16 KiB that a request's headers may take.
+const HOST_USER_BYTES: usize = 8 << 10;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub struct TrustService {
+    gate: Gate,
+    core: Handle,
+    address: String,
+    config: Arc<Config>,
+    authority: Arc<Authority>,
+    signer: Arc<TokenSigner>,
+}
+
+impl TrustService {
+    pub fn new(config: &Config, address: &str, gate: Gate, core: Handle) -> Result<Self, Error> {
+        let authority = Arc::new(Authority::load(&config.credentials)?);
+        let (signer, address) = (Arc::new(authority.token_signer()), address.to_owned());
+        Ok(Self { gate, core, address, config: Arc::new(config.clone()), authority, signer })
+    }
+
+    /// Renews this ResourceManager's own certificate, for as long as it is polled.
+    pub async fn renew(&self, own: &Credentials) -> ! {
+        let certify = || async {
+            let key = own.public_key().map_err(|error| Status::internal(error.to_string()))?;
+            Ok(self.certify(Role::ResourceManager, 0, &key)?.certificate)
+        };
+        own.keep_renewed(|| self.config.access.renew_after(), certify).await
+    }
+
+    fn certify(
+        &self,
+        role: Role<'_>,
+        generation: u32,
+        key: &PublicKey,
+    ) -> Result<CredentialFiles, Status> {
+        let files =
+            self.authority.certify(role, generation, key, self.config.access.certificate_life);
+        files.map_err(|error| Status::internal(error.to_string()))
+    }
+
+    async fn is_registered(&self, name: String) -> Result<bool, Status> {
+        self.core.query(move |core| Ok(core.node_status(&name).is_ok())).await
+    }
+
+    async fn admit(self, token: String, host: Enrolment) -> Result<Enrolled, Status> {
+        let (term, key) = (self.gate.term().await?, PublicKey::parse(&host.public_key)?);
+        let manager_key = match host.resourcemanager.as_str() {
+            "" => None,
+            // The host of a lone ResourceManager may enrol again.
+            address if self.config.etcd.is_some() || address == self.address => {
+                Some(PublicKey::parse(&host.resourcemanager_key)?)
+            }
+            _ => {
+                return Err(Status::failed_precondition(
+                    "the cluster keeps its store on one host, so it cannot have a second \
+                     ResourceManager; that needs etcd",
+                ));
+            }
+        };
+        let registered = self.is_registered(host.name.clone()).await?;
+        let member = term.decide(move |book| book.enrol(&token, &host, registered)).await?;
+        let manager = manager_key.map(|key| self.certify(Role::ResourceManager, 0, &key));
+        Ok(Enrolled {
+            node: Some(self.certify(Role::Node(&member.name), member.generation, &key)?),
+            resourcemanagers: self.gate.term().await?.roster.resourcemanagers.clone(),
+            shared_config: manager.iter().map(|_| self.config.shared_tables()).collect(),
+            resourcemanager: manager.transpose()?,
+        })
+    }
+
+    async fn issue(self, request: TokenRequest, by: String) -> Result<IssuedToken, Status> {
+        let (term, ca) = (self.gate.term().await?, self.authority.certificate());
+        let status = new_token(request, &by, Now::real().unix_ms)?;
+        let status = term.decide(|book| book.issue(status)).await?;
+        let mut token = sign_token(&status, &self.signer);
+        if status.holder.is_empty() {
+            token = JoinToken::new(&ca, token)?.to_string();
+        }
+        // The leader first, as the others may be down.
+        let mut resourcemanagers = term.roster.resourcemanagers.clone();
+        resourcemanagers.sort_by_key(|address| *address != self.address);
+        Ok(IssuedToken { status: Some(status), token, ca, resourcemanagers })
+    }
+}
+
+#[tonic::async_trait]
+impl Trust for TrustService {
+    async fn enrol(&self, call: Request<Enrolment>) -> Answer<Enrolled> {
+        let mut visit = self.gate.visit(&call, "enrol a host");
+        let (token, host) = (visit.joiner().await?, call.into_inner());
+        self.gate.term().await?;
+        let object = match host.resourcemanager.as_str() {
+            "" => format!("node {}", host.name),
+            address => format!("node {} and the ResourceManager {address}", host.name),
+        };
+        visit.change(self.clone().admit(token, host), |_| object).await.map(Response::new)
+    }
+
+    async fn renew_certificate(&self, call: Request<Empty>) -> Answer<CertificatePem> {
+        let node = self.gate.visit(&call, "renew a certificate").node().await?;
+        let files = self.certify(Role::Node(&node.name), node.generation, &node.key)?;
+        Ok(Response::new(CertificatePem { pem: files.certificate }))
+    }
+
+    async fn vouch(&self, call: Request<HostUser>) -> Answer<HostToken> {
+        let mut visit = self.gate.visit(&call, "vouch for a user");
+        let (node, term, user) = (visit.node().await?, self.gate.term().await?, call.into_inner());
+        check_user_name(&user.name)?;
+        require_size("the list of the user's groups", user.encoded_len(), HOST_USER_BYTES)?;
+        require(user.groups.iter().all(|group| !group.is_empty()), || {
+            "a group has no name".into()
+        })?;
+        let access = &self.config.access;
+        let admin = access.judge(&node.name, term.managers.contains(&node.name), &user);
+        let admin = visit.screen(&format!("user {}", user.name), admin)?;
+        let HostUser { name, uid, groups } = user;
+        let token = self.signer.sign(&Claims {
+            user: name,
+            admin,
+            expires_ms: Some(Now::real().after(access.host_token_life).unix_ms),
+            voucher: Some(Voucher { node: node.name, generation: node.generation, uid, groups }),
+            ..Claims::default()
+        });
+        let keep_ms = access.host_token_life.as_millis() as u64 / 2;
+        Ok(Response::new(HostToken { token, keep_ms, ..HostToken::default() }))
+    }
+
+    async fn issue_token(&self, call: Request<TokenRequest>) -> Answer<IssuedToken> {
+        let admin = self.gate.visit(&call, "issue a token").admin().await?;
+        let issued = self.clone().issue(call.into_inner(), admin.caller.name);
+        let object =
+            |issued: Option<&IssuedToken>| describe(issued.and_then(|it| it.status.as_ref()));
+        admin.visit.change(issued, object).await.map(Response::new)
+    }
+
+    async fn list_tokens(&self, call: Request<Empty>) -> Answer<TokenList> {
+        self.gate.visit(&call, "list the tokens").admin().await?;
+        let (term, now_ms) = (self.gate.term().await?, Now::real().unix_ms);
+        let list =
+            term.decide(move |book| Ok((vec![], book.live_tokens(now_ms).cloned().collect())));
+        let mut tokens: Vec<TokenStatus> = list.await?;
+        tokens.sort_by_key(|token| token.issued_ms);
+        Ok(Response::new(TokenList { tokens }))
+    }
+
+    async fn revoke_token(&self, call: Request<TokenRef>) -> Answer<TokenStatus> {
+        let admin = self.gate.visit(&call, "revoke a token").admin().await?;
+        let (term, id) = (self.gate.term().await?, call.into_inner().id);
+        let revoked = async move { term.decide(move |book| book.revoke_token(&id)).await };
+        admin.visit.change(revoked, describe).await.map(Response::new)
+    }
+
+    async fn revoke_node(&self, call: Request<NodeRef>) -> Answer<Member> {
+        let admin = self.gate.visit(&call, "revoke a node").admin().await?;
+        let (term, name) = (self.gate.term().await?, call.into_inner().name);
+        let (registered, object) =
+            (self.is_registered(name.clone()).await?, format!("node {name}"));
+        let revoked = async move {
+            term.decide(move |book| book.revoke_node(name, registered, Now::real().unix_ms)).await
+        };
+        admin.visit.change(revoked, |_| object).await.map(Response::new)
+    }
+}
+
+fn describe(token: Option<&TokenStatus>) -> String {
+    let Some(token) = token else { return String::new() };
+    let kind = token.kind().as_str_name().to_lowercase();
+    format!("token {} ({})", token.id, format!("{kind} {}", token.holder).trim_end())
+}
