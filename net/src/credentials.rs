@@ -14,7 +14,7 @@ use hex::FromHex;
 use tempfile::NamedTempFile;
 use tokio::{task::spawn_blocking, time::sleep};
 use tokio_rustls::rustls::{
-    RootCertStore, ServerConfig, crypto,
+    RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
     version::TLS13,
@@ -148,9 +148,7 @@ impl Credentials {
 
 impl Current {
     fn new(ca: &str, certificate: &str, key: &str) -> Result<Self, AnyError> {
-        #[expect(deprecated, reason = "its successor, aws-lc, is slow to start")]
-        let (provider, mut roots) =
-            (Arc::new(crypto::ring::default_provider()), RootCertStore::empty());
+        let (provider, mut roots) = (crate::crypto::provider(), RootCertStore::empty());
         roots.add(CertificateDer::from_pem_slice(ca.as_bytes())?)?;
         // Nodes present a certificate; users and masters have none, and send a token.
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());

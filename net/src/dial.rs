@@ -75,6 +75,7 @@ impl Dialer {
 
     /// With no credential, which is enough for health and reflection.
     pub fn anonymous(ca: &str) -> Self {
+        crate::crypto::provider();
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
         Self { tls, bearer: Bearer::default(), source: Source::Fixed }
     }

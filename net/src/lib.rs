@@ -7,6 +7,7 @@ mod audit;
 mod authority;
 mod connection;
 mod credentials;
+mod crypto;
 mod dial;
 mod digest;
 mod grant;
