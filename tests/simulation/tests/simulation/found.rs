@@ -38,3 +38,8 @@ fn a_replaced_leader_does_not_dismiss_a_master() {
 fn outcomes_outlive_a_container_that_ends_while_its_stream_is_down() {
     run(265);
 }
+
+#[test]
+fn a_recovering_master_acknowledges_only_what_is_durable() {
+    run(2092);
+}
