@@ -7,6 +7,7 @@ use clew_proto::v1::{agent_client::AgentClient, *};
 use clew_test_support::{PATIENCE, wait_until};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use tokio_stream::StreamExt;
 use tonic::{Code, Request, Status, client::Grpc};
 use tonic_prost::ProstCodec;
 
@@ -162,8 +163,7 @@ async fn x1_each_rpc_serves_only_those_whom_its_row_allows() {
         open: vec![OpenContainer { grant, command }],
         ..ContainerOrders::default()
     };
-    let orders =
-        tokio_stream::StreamExt::chain(tokio_stream::once(orders), tokio_stream::pending());
+    let orders = tokio_stream::once(orders).chain(tokio_stream::pending());
     let mut agent = AgentClient::new(cluster.link(finished, AGENT).await);
     let mut news = agent.drive(orders).await.unwrap().into_inner();
     assert_eq!(news.message().await.unwrap().unwrap().containers, []);
@@ -223,11 +223,14 @@ fn holders(cluster: &Cluster) -> Vec<(Holder, Dialer)> {
 async fn call(link: Link, method: &MethodDescriptor, request: &[u8]) -> Result<(), Status> {
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
     let request = tokio_stream::once(DynamicMessage::decode(method.input(), request).unwrap());
+    // One who hangs up on a conversation would not hear the answer.
+    let converses = method.is_client_streaming() && method.is_server_streaming();
+    let request = request.chain(tokio_stream::pending().take(converses.into()));
     let (mut client, codec) = (Grpc::new(link), ProstCodec::<DynamicMessage, ()>::default());
     let answer = async {
         client.ready().await.unwrap();
         let answers = client.streaming(Request::new(request), path.parse().unwrap(), codec).await?;
-        answers.into_inner().message().await.map(drop)
+        answers.into_inner().message().await?.ok_or_else(|| Status::data_loss("no answer came"))
     };
     tokio::time::timeout(PATIENCE, answer).await.unwrap()
 }
