@@ -121,8 +121,9 @@ impl Shell {
             for problem in cluster.cluster_status().problems {
                 tracing::warn!("{problem}");
             }
+            let leadership = Leadership::new(cluster, writer, &self.tokens);
             let seen = tokio::select! {
-                seen = Leadership::new(cluster, writer, &self.tokens).run(&mut self.inbox) => seen,
+                seen = leadership.run(&mut self.inbox, &self.settings.timeouts) => seen,
                 never = registry => match never {},
             };
             self.seen_epoch = self.seen_epoch.max(seen);

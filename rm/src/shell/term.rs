@@ -18,7 +18,8 @@ use tonic::Status;
 
 use super::handle::{Answer, Input, Outlet, Sender, Sink};
 use crate::{
-    cluster::{CallId, Cluster, Effect, Event, Reply, StreamId},
+    Timeouts,
+    cluster::{CallId, Cluster, Effect, Event, Peer, Reply, StreamId},
     store::{StoreError, Writer},
 };
 
@@ -37,6 +38,8 @@ pub struct Leadership<'a> {
     commit: Commit,
     failing: bool,
     replaced_by: Option<u64>,
+    /// When any node last connected or reported.
+    heard: Duration,
 }
 
 impl<'a> Leadership<'a> {
@@ -50,11 +53,12 @@ impl<'a> Leadership<'a> {
             commit: Box::pin(pending()),
             failing: false,
             replaced_by: None,
+            heard: Now::real().uptime,
         }
     }
 
     /// Leads until the term is over. Returns the highest epoch that it has heard of.
-    pub async fn run(mut self, inbox: &mut mpsc::Receiver<Input>) -> u64 {
+    pub async fn run(mut self, inbox: &mut mpsc::Receiver<Input>, timeouts: &Timeouts) -> u64 {
         let (writer, mut inputs) = (self.writer, Vec::new());
         let (mut deposed, mut timer) = (pin!(writer.deposed()), pin!(sleep(Duration::ZERO)));
         while self.replaced_by.is_none() {
@@ -67,6 +71,10 @@ impl<'a> Leadership<'a> {
             }
             let now = Now::real();
             inputs.drain(..).for_each(|input| self.take(now, input));
+            if self.is_cut_off(now, timeouts) {
+                tracing::warn!("every node has fallen silent at once; calling an election");
+                break;
+            }
             self.core.settle(now);
             while let Some(effect) = self.core.next_effect() {
                 self.carry_out(now, effect);
@@ -75,6 +83,13 @@ impl<'a> Leadership<'a> {
             timer.as_mut().reset(Instant::now() + wait);
         }
         self.replaced_by.unwrap_or(self.core.epoch())
+    }
+
+    /// If several nodes are connected and none speaks, the fault is likelier on this side. The term
+    /// then ends before any is given up, and the next leader waits for them anew.
+    fn is_cut_off(&self, now: Now, timeouts: &Timeouts) -> bool {
+        let mut nodes = self.outlets.values().filter(|outlet| matches!(outlet.sink, Sink::Node(_)));
+        now.uptime > self.heard + timeouts.node - 2 * timeouts.heartbeat && nodes.nth(1).is_some()
     }
 
     fn committed(&mut self, result: Result<(), StoreError>) {
@@ -97,6 +112,9 @@ impl<'a> Leadership<'a> {
                 self.core.handle(now, Event::Call { call, caller, request });
             }
             Input::Open { peer, outlet, answer } => {
+                if matches!(peer, Peer::Node(_)) {
+                    self.heard = now.uptime;
+                }
                 let opened = self.core.check_peer(&peer).map(|()| StreamId(unique()));
                 if let Ok(stream) = opened {
                     self.outlets.insert(stream, outlet);
@@ -105,8 +123,10 @@ impl<'a> Leadership<'a> {
                 let _ = answer.send(opened);
             }
             Input::Event(event) => {
-                if let Event::Closed(stream) = &event {
-                    self.outlets.remove(stream);
+                match &event {
+                    Event::Closed(stream) => drop(self.outlets.remove(stream)),
+                    Event::NodeReport { .. } => self.heard = now.uptime,
+                    _ => {}
                 }
                 self.core.handle(now, event);
             }

@@ -164,6 +164,19 @@ fn a_silent_nodes_task_runs_elsewhere_and_the_stale_one_is_killed_when_it_return
 }
 
 #[test]
+fn a_leader_that_hears_no_node_at_all_calls_an_election_and_gives_none_up() {
+    let cluster = cluster(2);
+    let (run, _) = two_waiting_tasks(&cluster, "");
+    let agents = ["node-1", "node-2"].map(|node| cluster.pid(node));
+    agents.into_iter().for_each(|agent| signal(agent, SIGSTOP));
+    cluster.wait_json("cluster status", |status| status["epoch"] == 2);
+    agents.into_iter().for_each(|agent| signal(agent, SIGCONT));
+    cluster.write("go", "");
+    assert_eq!(run.wait().ok().lines().count(), 2);
+    assert_eq!(cluster.json("app status 1")["attempt"], 1);
+}
+
+#[test]
 fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
     let cluster = cluster(2);
     let script = format!(r#"[ $CLEW_TASK_INDEX -lt 50 ] || {{ {UNTIL_GO}; }}; {NOTED}"#);
