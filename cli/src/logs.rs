@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use clew_client::{Followed, Output, Selection, Stream};
-use clew_proto::AppId;
+use clew_proto::{AppId, plural};
 use indicatif::ProgressBar;
 
 use crate::{Code, view};
@@ -75,6 +75,10 @@ impl Printer {
             Followed::Output(Output::Cut { task, reason }) => {
                 self.missing(format!("some output of task {task} is missing: {reason}"))
             }
+            Followed::Missing { tasks } => self.missing(format!(
+                "the output of {} is missing: a node's disk was full, or its logs are gone",
+                plural(tasks, "task")
+            )),
             Followed::Unreadable { node, reason } => {
                 self.missing(format!("cannot read the output on {node}: {reason}"))
             }

@@ -30,6 +30,11 @@ pub enum Followed {
         node: String,
         reason: String,
     },
+    /// This many tasks printed and succeeded, and no node has their output. A full disk, for one,
+    /// leaves no room even for a mark in the log.
+    Missing {
+        tasks: u64,
+    },
 }
 
 pub struct Follower {
@@ -43,8 +48,10 @@ pub struct Follower {
     readers: JoinSet<()>,
     logs: (mpsc::Sender<NodeLog>, mpsc::Receiver<NodeLog>),
     lines: Lines,
-    /// For an app that succeeded, how many tasks printed.
-    tasks_with_output: Option<u64>,
+    /// How many of the selected tasks are known to have printed and succeeded.
+    tasks_with_output: u64,
+    /// The app has succeeded, and those tasks' output is all that is wanted.
+    results_suffice: bool,
     unreadable: Vec<Followed>,
 }
 
@@ -74,7 +81,8 @@ impl Client {
             readers: JoinSet::new(),
             logs: mpsc::channel(CHUNKS_AHEAD),
             lines,
-            tasks_with_output: None,
+            tasks_with_output: 0,
+            results_suffice: false,
             unreadable: Vec::new(),
         }
     }
@@ -97,7 +105,7 @@ impl Follower {
                 if self.has_output() {
                     continue;
                 }
-                return Ok(self.unreadable.pop().filter(|_| !self.has_every_result()));
+                return Ok(self.next_loss());
             }
             let log = match &mut self.watch {
                 Some(watch) => tokio::select! {
@@ -126,8 +134,12 @@ impl Follower {
         // still be stopping, and printing.
         let succeeded =
             status.outcome.as_ref().is_some_and(|end| end.result() == outcome::Result::Succeeded);
-        if succeeded && self.selection.as_result {
-            self.tasks_with_output = progress.map(|progress| progress.succeeded_with_output);
+        if let Some(progress) = progress
+            && self.selection.task.is_none()
+            && !self.selection.masters
+        {
+            self.tasks_with_output = progress.succeeded_with_output;
+            self.results_suffice = succeeded && self.selection.as_result;
         }
         if !self.selection.follow || (succeeded && !self.selection.masters) {
             self.stop_following();
@@ -188,6 +200,18 @@ impl Follower {
     }
 
     fn has_every_result(&self) -> bool {
-        self.tasks_with_output.is_some_and(|count| self.lines.succeeded() >= count)
+        self.results_suffice && self.lines.succeeded() >= self.tasks_with_output
+    }
+
+    fn next_loss(&mut self) -> Option<Followed> {
+        if self.has_every_result() {
+            return None;
+        }
+        self.unreadable.pop().or_else(|| {
+            let read = self.lines.succeeded();
+            let tasks = self.tasks_with_output.checked_sub(read).filter(|&tasks| tasks > 0)?;
+            self.tasks_with_output = read;
+            Some(Followed::Missing { tasks })
+        })
     }
 }

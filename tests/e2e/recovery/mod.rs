@@ -145,6 +145,15 @@ fn a4_after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
 }
 
 #[test]
+fn output_that_is_gone_without_a_trace_is_still_missed() {
+    let cluster = cluster(1);
+    assert_each_once(&cluster.sh("run --tasks 3", NOTED).ok(), 3);
+    let mut logs = fs::read_dir(cluster.home("node-1").join("logs")).unwrap();
+    fs::remove_dir_all(logs.next().unwrap().unwrap().path()).unwrap();
+    cluster.run("logs 1").fails(1, &["the output of 3 tasks is missing"]);
+}
+
+#[test]
 fn a_silent_nodes_task_runs_elsewhere_and_the_stale_one_is_killed_when_it_returns() {
     let cluster = cluster(3);
     let (mut run, pids) = two_waiting_tasks(&cluster, "");
