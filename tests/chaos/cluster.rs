@@ -19,6 +19,8 @@ const CLEW: &str = env!("CARGO_BIN_EXE_clew");
 
 pub struct Cluster {
     pub daemons: BTreeMap<&'static str, Running>,
+    /// What each host's earlier daemons logged.
+    old_logs: BTreeMap<&'static str, String>,
     pub network: Network,
     pub dir: TempDir,
 }
@@ -28,6 +30,7 @@ impl Cluster {
         let hosts = [&ETCDS[..], &MANAGERS, &NODES].concat();
         let mut cluster = Self {
             daemons: BTreeMap::new(),
+            old_logs: BTreeMap::new(),
             network: Network::new(&hosts),
             dir: TempDir::new().unwrap(),
         };
@@ -83,7 +86,13 @@ impl Cluster {
             ]);
             command.arg(self.dir.path().join(host).join("config.toml"));
         }
-        self.daemons.insert(host, Running::start(&mut command));
+        if let Some(old) = self.daemons.insert(host, Running::start(&mut command)) {
+            self.old_logs.entry(host).or_default().push_str(&old.stderr());
+        }
+    }
+
+    pub fn log(&self, host: &str) -> String {
+        self.old_logs.get(host).cloned().unwrap_or_default() + &self.daemons[host].stderr()
     }
 
     /// The node's launcher, and its masters.
@@ -159,6 +168,9 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        for host in self.daemons.keys().filter(|_| std::thread::panicking()) {
+            fs::write(format!("{}/{host}.log", env!("CARGO_TARGET_TMPDIR")), self.log(host)).ok();
+        }
         self.daemons.values().for_each(|daemon| signal(daemon.pid(), Signal::SIGKILL));
         self.daemons.clear();
         for launcher in NODES.iter().filter_map(|node| self.launcher_and_masters(node).0) {

@@ -12,6 +12,7 @@ use rand::{
 
 use crate::{
     cluster::{Cluster, ETCDS, MANAGERS, NODES},
+    losses::Loss,
     network::HUB,
 };
 
@@ -37,13 +38,6 @@ pub struct Fault {
     pub host: &'static str,
     since: SystemTime,
     pub until: Instant,
-}
-
-/// A time in which a node could rightly be given up, so that its tasks may run twice.
-pub struct Loss {
-    pub node: &'static str,
-    pub since: SystemTime,
-    pub until: SystemTime,
 }
 
 /// Every kind once, in a random order, and so on.
@@ -133,11 +127,8 @@ impl Fault {
             self.host,
             daemon.stderr()
         );
-        let lossy = matches!(
-            self.kind,
-            Kind::KillLauncher | Kind::Freeze(Target::Node) | Kind::Partition(Target::Node)
-        );
-        lossy.then(|| Loss { node: self.host, since: self.since, until: SystemTime::now() })
+        (self.kind == Kind::KillLauncher)
+            .then(|| Loss::new(self.host, self.since, SystemTime::now()))
     }
 }
 

@@ -1,18 +1,25 @@
 //! Real daemons in network namespaces, under kill -9, SIGSTOP, partitions and full disks. The
 //! promises are checked against what the tasks themselves wrote down.
 //!
-//! `CLEW_FAULTS` sets the number of faults, and `CLEW_SEED` their order.
+//! `CLEW_FAULTS` sets the number of faults, and `CLEW_SEED` their order. A run that fails leaves
+//! every daemon's log in `target/tmp`.
 
 mod cluster;
 mod faults;
+mod losses;
 mod network;
 mod workload;
 
-use std::{collections::BTreeMap, env, time::Instant};
+use std::{
+    collections::BTreeMap,
+    env,
+    time::{Instant, SystemTime},
+};
 
 use clew_test_support::wait_until;
 use cluster::Cluster;
 use faults::Fault;
+use losses::Loss;
 use rand::{SeedableRng, rngs::StdRng};
 use workload::Workload;
 
@@ -20,9 +27,15 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-#[test]
-#[ignore = "needs root, etcd and nftables"]
-fn the_promises_hold_under_real_faults() {
+mod root {
+    #[test]
+    #[ignore = "needs root, etcd and nftables"]
+    fn the_promises_hold_under_real_faults() {
+        super::run();
+    }
+}
+
+fn run() {
     let mut rng = StdRng::seed_from_u64(setting("CLEW_SEED", 1));
     let mut cluster = Cluster::start();
     let mut workload = Workload::default();
@@ -37,7 +50,11 @@ fn the_promises_hold_under_real_faults() {
         if let Some(kind) = plan.next_if(|_| active.len() < 2) {
             workload.keep_busy(&cluster);
             let fault = Fault::strike(kind, &mut cluster, &active, &mut rng);
-            println!("{:>6.1?}  {kind:?} on {}", started.elapsed(), fault.host);
+            println!(
+                "{}  {kind:?} on {}",
+                humantime::format_rfc3339_millis(SystemTime::now()),
+                fault.host
+            );
             *counts.entry(kind).or_insert(0) += 1;
             active.push(fault);
             continue;
@@ -51,7 +68,11 @@ fn the_promises_hold_under_real_faults() {
         }
     }
 
-    let report = workload.finish_and_check(&cluster, &losses);
+    workload.finish();
+    let given_up = Loss::logged(&cluster);
+    println!("a node was given up {} times", given_up.len());
+    losses.extend(given_up);
+    let report = workload.check(&cluster, &losses);
     let status = cluster.json("cluster status").unwrap();
     println!("{counts:?} in {:.0?}; epoch {}; {report}", started.elapsed(), status["epoch"]);
     wait_until("an empty, whole cluster", || {

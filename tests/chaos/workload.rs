@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, mem,
     time::{Duration, SystemTime},
 };
 
 use clew_test_support::{Ran, Running};
 
-use crate::{cluster::Cluster, faults::Loss};
+use crate::{cluster::Cluster, losses::Loss};
 
 const TASKS: usize = 100;
 const AT_ONCE: usize = 3;
@@ -20,11 +20,6 @@ const TASK: &str = r#"
     echo $1 $CLEW_TASK_INDEX $CLEW_NODE $(date +%s.%N) >> "$0/runs"
     echo $CLEW_TASK_INDEX
 "#;
-/// A run this close before a loss may not have been told of. The master's checkpoint waits while
-/// there is no leader, and a fault may have kept one away for this long.
-const BEFORE_LOSS: Duration = Duration::from_secs(20);
-/// Streams take this long to notice that a fault is over.
-const AFTER_LOSS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Workload {
@@ -50,8 +45,12 @@ impl Workload {
         }
     }
 
-    pub fn finish_and_check(mut self, cluster: &Cluster, losses: &[Loss]) -> String {
-        self.ended.extend(self.running.into_iter().map(|(job, run)| (job, run.wait())));
+    pub fn finish(&mut self) {
+        self.ended
+            .extend(mem::take(&mut self.running).into_iter().map(|(job, run)| (job, run.wait())));
+    }
+
+    pub fn check(&self, cluster: &Cluster, losses: &[Loss]) -> String {
         assert_eq!(
             fs::read_to_string(cluster.dir.path().join("overbooked")).unwrap_or_default(),
             "",
@@ -89,9 +88,10 @@ impl Workload {
                 let runs = runs
                     .get(&(*job, task))
                     .unwrap_or_else(|| panic!("task {task} of job {job} never ran"));
+                let last = runs.iter().map(|(_, time)| *time).max().unwrap();
                 let lost = runs
                     .iter()
-                    .filter(|(node, time)| losses.iter().any(|loss| loss.covers(node, *time)))
+                    .filter(|(node, time)| losses.iter().any(|loss| loss.voids(node, *time, last)))
                     .count();
                 assert!(
                     runs.len() <= 1 + lost,
@@ -101,7 +101,8 @@ impl Workload {
                 let printed = ran.stdout.lines().filter(|line| *line == task.to_string()).count();
                 assert!(
                     printed <= runs.len() && (printed > 0 || told_of_cut),
-                    "task {task} of job {job} printed {printed} times"
+                    "task {task} of job {job} printed {printed} times: {runs:?}\n{}",
+                    ran.stderr
                 );
                 repeated += runs.len() - 1;
             }
@@ -111,12 +112,6 @@ impl Workload {
         format!(
             "{accepted} apps of {TASKS} tasks succeeded, {refused} were refused, {cut} told of missing output, {repeated} runs were repeated"
         )
-    }
-}
-
-impl Loss {
-    fn covers(&self, node: &str, time: SystemTime) -> bool {
-        self.node == node && (self.since - BEFORE_LOSS..self.until + AFTER_LOSS).contains(&time)
     }
 }
 
