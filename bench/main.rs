@@ -5,15 +5,19 @@ mod figures;
 mod floor;
 mod footprint;
 mod launch;
+mod recovery;
 mod slurm;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 4] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
     ("array", footprint::array),
+    ("failover", recovery::failover),
+    ("agent-restart", recovery::agent_restart),
+    ("saturation", recovery::saturation),
 ];
 
 fn clew() -> Clew {
