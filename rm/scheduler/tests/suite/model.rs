@@ -23,6 +23,9 @@ pub fn each_policy(queues: &str, nodes: usize, room: u64, story: impl Fn(&mut Mo
     }
 }
 
+/// Is shown each ask that has just been granted something.
+type Audit = Box<dyn Fn(&Model, AskKey)>;
+
 pub struct Model {
     pub scheduler: Box<dyn Scheduler + Send>,
     pub policy: &'static str,
@@ -32,8 +35,7 @@ pub struct Model {
     pub wants: Arena<AskKey, Want>,
     pub containers: Arena<ContainerKey, Container>,
     pub seen: Seen,
-    /// Is shown each ask that has just been granted something.
-    pub audit: Box<dyn Fn(&Model, AskKey)>,
+    pub audit: Audit,
     last_app: u64,
 }
 

@@ -185,7 +185,8 @@ fn take(model: &mut Model, tree: &mut Tree, step: Step) -> Option<()> {
     match step {
         Step::SetNode(node) => {
             let Some((key, old)) = model.nodes.iter().find(|(_, it)| it.name == node.name) else {
-                return Some(model.add_node(node)).map(drop);
+                model.add_node(node);
+                return Some(());
             };
             model.nodes[key] = Node { closed: old.closed, ..node };
             model.describe(key);
