@@ -57,6 +57,11 @@ impl Nap {
 }
 
 impl Ask {
+    /// How many containers one placement must give it.
+    pub fn at_once(&self) -> u64 {
+        if self.gang { self.outstanding } else { 1 }
+    }
+
     pub fn is_wanting(&self) -> bool {
         matches!(self.state, State::InLine(_) | State::Asleep(_))
     }

@@ -19,7 +19,7 @@ keys!(pub(super) ClaimKey);
 
 /// How long a claim waits for its victims before another node is tried. It doubles with each miss,
 /// so tasks of any length are outlasted, and a service that never ends is not waited for.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_DOUBLINGS: u32 = 14;
 
 pub(super) struct Claim {

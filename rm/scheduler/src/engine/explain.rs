@@ -37,7 +37,7 @@ impl Engine {
             State::Idle => Vec::new(),
             State::Gated => Vec::from_iter(self.gate_reason(key)),
             State::InLine(_) | State::Asleep(_) => {
-                let count = if ask.gang { ask.outstanding } else { 1 };
+                let count = ask.at_once();
                 let limit =
                     self.accounts.limit_against(ask.account, &self.size_of(key).times(count));
                 let mut reasons = Vec::from_iter(limit.map(|limit| self.maximum_reason(limit)));

@@ -206,6 +206,7 @@ impl Engine {
             self.ripening.push(node);
         }
         if self.nodes.publish(node) {
+            self.shapes.room_appeared();
             self.wake_watchers(node);
             if let Some(places) = self.nodes.compact() {
                 self.shapes.renumber(&places);

@@ -20,7 +20,7 @@ impl Engine {
     pub(super) fn place(&mut self) -> Option<Proposal> {
         self.offer = Offer::Free;
         loop {
-            let fitting = self.shapes.survey(&self.nodes);
+            let fitting = self.shapes.fitting(&self.nodes);
             let key = self.accounts.first_ask(self.accounts.root(), fitting, &|key| {
                 let (ask, size) = (&self.asks[key], self.size_of(key));
                 !self.shapes.shares_its_bit(ask.shape)
@@ -28,6 +28,9 @@ impl Engine {
                         && self.accounts.limit_against(ask.account, size).is_none()
             })?;
             let ask = &self.asks[key];
+            if !self.shapes.confirm(ask.shape, &self.nodes) {
+                continue;
+            }
             if let Some(limit) = self.accounts.limit_against(ask.account, self.size_of(key)) {
                 let admitted = self.shapes.those(|size| self.accounts[limit].admits(size));
                 self.accounts.hide(limit, !admitted);

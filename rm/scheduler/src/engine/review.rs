@@ -9,18 +9,20 @@ use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 use super::{
     Engine,
     accounts::{AccountKey, Role},
+    claims::PATIENCE,
     flow::Ground,
     holders::Holders,
     ranking::Entry,
     search::Search,
+    victims::Case,
 };
 use crate::{AppKey, AskKey, Key, NodeKey, Rank, amount::Amount};
 
-/// Between reviews: a least pause, and more for each unit of work, which takes about 100 ns.
+/// Between reviews: a least pause, and more for each unit of work.
 const PAUSE: Duration = Duration::from_millis(5);
-const PAUSE_PER_WORK: Duration = Duration::from_micros(2);
+const PAUSE_PER_WORK: Duration = Duration::from_micros(4);
 /// The hearings of one pass end after this much work, so that no call takes long.
-const MOST_WORK: u32 = 50_000;
+const MOST_WORK: u32 = 25_000;
 /// An ask whose search failed is left out for this long for each unit of work that it took.
 const REST_PER_WORK: Duration = Duration::from_micros(50);
 /// Of the nodes, one in this many may stand partly idle for starving apps.
@@ -70,7 +72,9 @@ struct Pass {
     recent: Option<NodeKey>,
     /// How many more starving apps may keep room idle.
     reservations: usize,
+    /// Of all hearings, and of those that won nothing.
     work: u32,
+    wasted: u32,
 }
 
 impl Engine {
@@ -82,19 +86,21 @@ impl Engine {
             }
             (self.review.reviewed, self.review.again) = (self.review.version, None);
             self.next_serial();
-            let work = self.make_pass(Ground::Preemption) + self.make_pass(Ground::Fairness);
+            // Preemption that has more to win goes on without delay, as each grace begins with it.
+            let work = self.make_pass(Ground::Preemption);
+            let work = work.map_or(0, |work| work + self.make_pass(Ground::Fairness).unwrap_or(0));
             self.review.not_before = self.now + PAUSE + PAUSE_PER_WORK * work;
         }
         self.withdraw_unused_notices();
         !self.outbox.is_empty() || self.wanting > 0
     }
 
-    /// Returns the work that it took.
-    fn make_pass(&mut self, ground: Ground) -> u32 {
+    /// Returns the work that it took, unless it was cut short while preempting with success.
+    fn make_pass(&mut self, ground: Ground) -> Option<u32> {
         let (lines, overhead) = (self.line_up(ground), self.accounts.span() as u32);
         let root = self.accounts.root();
         if lines[root.index()].is_empty() {
-            return overhead;
+            return Some(overhead);
         }
         let idle = self
             .claims
@@ -112,6 +118,7 @@ impl Engine {
                 .div_ceil(NODES_PER_RESERVATION)
                 .saturating_sub(idle.count()),
             work: 0,
+            wasted: 0,
         };
         while !pass.lines[root.index()].is_empty() && pass.work <= MOST_WORK {
             self.hear_first(root, &mut pass);
@@ -119,7 +126,8 @@ impl Engine {
         if pass.work > MOST_WORK {
             self.review.look_again(self.now);
         }
-        3 * overhead + pass.work
+        let urgent = ground.is_firm() && pass.work > MOST_WORK && pass.wasted < MOST_WORK / 2;
+        (!urgent).then_some(3 * overhead + pass.work)
     }
 
     /// The apps that wait, in the order that they will have once the claims are met.
@@ -214,11 +222,29 @@ impl Engine {
                 Err(at) => again = again.into_iter().chain(at).min(),
             }
         }
+        pass.wasted += pass.work - before;
         let version = again.is_none().then_some(self.review.version);
         let until = self.now + REST_PER_WORK * (pass.work - before);
         self.asks[key].rests[usize::from(firm)] = Rest { version, until };
         again.into_iter().for_each(|at| self.review.look_again(at));
         false
+    }
+
+    /// Those whom a starving app outranks may keep its queue at its share, with containers that are
+    /// too few or too scattered to make room for it. So in the end it ranks as if they were gone,
+    /// and they give up in turn what it takes from other queues.
+    fn look_past_neighbours(&self, case: &mut Case, holders: &Holders) {
+        let ask = &self.asks[case.ask];
+        let leaf = self.accounts.queues[self.queue_of(ask.app)];
+        let inside = 1 + case.steps.iter().position(|it| it.account == leaf).expect("it is a step");
+        if !holders.has_rival(&self.accounts, &case.steps[inside..], case.ground) {
+            return;
+        }
+        if ask.since + PATIENCE <= self.now {
+            *case = self.open_case(case.ask, case.ground, &self.accounts[leaf].used);
+        } else {
+            case.again = Some(ask.since + PATIENCE);
+        }
     }
 
     /// If it fails, says when time alone may make it succeed.
@@ -229,12 +255,9 @@ impl Engine {
         may_gather: bool,
         pass: &mut Pass,
     ) -> Result<(), Option<Duration>> {
-        let mut case = self.open_case(ask, ground, false);
-        // Those whom it outranks keep its queue at its share. If it needs more than they have, it
-        // would never fit unless the queue could go beyond that for a while.
-        let own = &case.steps[case.steps.len() - 1..];
-        if ground == Ground::Starvation && pass.holders.has_rival(&self.accounts, own, ground) {
-            case = self.open_case(ask, ground, true);
+        let mut case = self.open_case(ask, ground, &Amount::default());
+        if ground == Ground::Starvation && may_gather {
+            self.look_past_neighbours(&mut case, &pass.holders);
         }
         self.confine(&mut case);
         let found = (may_gather || case.count == 1)

@@ -119,6 +119,8 @@ pub(super) struct Shapes {
     /// which makes a search look at some asks in vain but never miss one.
     holders: [u32; Mask::BITS as usize],
     taken: Mask,
+    /// The result of the last survey, unless a shape or room has appeared since. Room may have gone.
+    fitting: Option<Mask>,
     /// Those with nodes to avoid.
     wary: BTreeSet<ShapeKey>,
 }
@@ -132,6 +134,7 @@ impl Default for Shapes {
             waiting: Vec::new(),
             holders: [0; _],
             taken: 0,
+            fitting: None,
             wary: BTreeSet::new(),
         }
     }
@@ -194,6 +197,7 @@ impl Shapes {
             self.holders[bit as usize] += 1;
             self.taken |= shape.mask();
             self.waiting.push(key);
+            self.fitting = None;
         }
     }
 
@@ -213,17 +217,26 @@ impl Shapes {
         self.holders[usize::from(self[key].bit)] > 1
     }
 
-    /// The waiting shapes that some node has room for.
-    pub fn survey(&mut self, nodes: &Nodes) -> Mask {
-        let mut fitting = 0;
-        for &key in &self.waiting {
-            let shape = &mut self.all[key];
-            shape.fits = shape.next_node(nodes).is_some();
-            if shape.fits {
-                fitting |= shape.mask();
-            }
-        }
-        fitting
+    /// The waiting shapes that some node may have room for.
+    pub fn fitting(&mut self, nodes: &Nodes) -> Mask {
+        *self.fitting.get_or_insert_with(|| {
+            self.waiting.iter().fold(0, |fitting, &key| {
+                let shape = &mut self.all[key];
+                shape.fits = shape.next_node(nodes).is_some();
+                if shape.fits { fitting | shape.mask() } else { fitting }
+            })
+        })
+    }
+
+    /// Whether a node has room for it. If not, the last survey is out of date.
+    pub fn confirm(&mut self, key: ShapeKey, nodes: &Nodes) -> bool {
+        let fits = self.all[key].next_node(nodes).is_some();
+        self.fitting = self.fitting.filter(|_| fits);
+        fits
+    }
+
+    pub fn room_appeared(&mut self) {
+        self.fitting = None;
     }
 
     /// The waiting shapes whose size passes `test`.
@@ -266,6 +279,7 @@ impl Shapes {
             if shape.avoiding != shape.has_alternative(nodes) {
                 shape.avoiding = !shape.avoiding;
                 shape.search = Search::default();
+                self.fitting = None;
             }
         }
     }

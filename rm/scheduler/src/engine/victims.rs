@@ -56,14 +56,12 @@ pub(super) struct Plan {
 }
 
 impl Engine {
-    /// The case of an ask. If `discounted`, it ranks as if it held less by what it asks for.
-    pub(super) fn open_case(&self, key: AskKey, ground: Ground, discounted: bool) -> Case {
+    /// The case of an ask, which ranks as if its accounts held `less`.
+    pub(super) fn open_case(&self, key: AskKey, ground: Ground, less: &Amount) -> Case {
         let (ask, size) = (&self.asks[key], self.size_of(key));
-        let count = if ask.gang { ask.outstanding } else { 1 };
-        let whole = size.times(count);
-        let less = if discounted { &whole } else { &Amount::default() };
+        let count = ask.at_once();
         // A gang may preempt only if each of its containers could, one after another.
-        let steps = self.steps(ask.account, ground, less, &whole.minus(size));
+        let steps = self.steps(ask.account, ground, less, &size.times(count - 1));
         Case {
             ask: key,
             ground,
@@ -222,8 +220,9 @@ impl Engine {
     }
 
     pub(super) fn may_still_preempt(&self, ask: AskKey, victims: &[ContainerKey]) -> bool {
-        // The claim is in the books already.
-        let mut case = self.open_case(ask, Ground::Preemption, true);
+        // The claim is in the books already, with the rest of its gang.
+        let count = self.asks[ask].at_once();
+        let mut case = self.open_case(ask, Ground::Preemption, &self.size_of(ask).times(count));
         victims.iter().all(|&victim| {
             let justified = self.judge(&mut case, victim, &[]).is_some();
             self.take(&mut case, victim);

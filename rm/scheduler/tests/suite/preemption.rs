@@ -27,6 +27,16 @@ fn notice_comes_first_and_the_guarantee_is_back_when_the_grace_ends() {
 }
 
 #[test]
+fn a_guarantee_of_many_containers_is_back_within_a_second_of_the_grace() {
+    let mut model = Model::new("fair", QUEUES, 150, 8);
+    model.start("borrower", units(MANY));
+    model.run(secs(1));
+    let owner = model.start("owner", tasks(150, size(4, 4)));
+    model.run(secs(11));
+    assert_eq!((model.held(owner), model.seen.kills), (150, 600));
+}
+
+#[test]
 fn short_tasks_give_way_at_once_and_lose_no_work() {
     each_policy(QUEUES, 4, 4, |model| {
         model.start("borrower", units(MANY).streaming(millis(20)));
@@ -234,6 +244,23 @@ fn a_guarantee_holds_among_the_queues_under_one_maximum() {
         let owner = model.start("p.owner", tasks(2, size(2, 2)));
         model.run(secs(16));
         assert_eq!((model.held(owner), model.held(borrower), model.seen.kills), (2, 4, 4));
+    });
+}
+
+#[test]
+fn room_under_a_maximum_is_made_on_whichever_nodes_the_victims_are() {
+    let queues = r#"queue = [
+        { name = "p", maximum = "25%" },
+        { name = "p.owner", guarantee = "25%" },
+        { name = "p.borrower" },
+    ]"#;
+    each_policy(queues, 4, 4, |model| {
+        let borrower = model.start("p.borrower", units(MANY));
+        model.run(secs(1));
+        assert_eq!(model.places_of(borrower), ["n0", "n1", "n2", "n3"]);
+        let owner = model.start("p.owner", tasks(1, size(3, 3)));
+        model.run(secs(16));
+        assert_eq!((model.held(owner), model.held(borrower), model.seen.kills), (1, 1, 3));
     });
 }
 

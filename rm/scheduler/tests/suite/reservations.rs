@@ -99,6 +99,17 @@ fn a_request_as_large_as_its_queues_maximum_is_not_starved_from_within() {
 }
 
 #[test]
+fn a_request_is_not_starved_by_a_neighbour_that_holds_its_queues_share_in_pieces() {
+    let mut model = Model::new("fair", QUEUES, 4, 4);
+    for (queue, length) in [("small", 900), ("large", 1300)] {
+        model.start(queue, units(MANY).lasting(millis(length)));
+    }
+    model.run(millis(100));
+    let late = model.start("large", tasks(3, size(4, 4)).gang());
+    model.run_until(secs(15), |it| it.held(late) == 3).expect("it starts");
+}
+
+#[test]
 fn a_gang_starts_whole_or_not_at_all() {
     each_policy(QUEUES, 2, 4, |model| {
         let blocker = model.start("small", units(3));
