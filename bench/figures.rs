@@ -8,6 +8,13 @@ use std::{
 #[derive(Default)]
 pub struct Samples(Vec<f64>);
 
+impl From<Vec<f64>> for Samples {
+    fn from(mut samples: Vec<f64>) -> Self {
+        samples.sort_by(f64::total_cmp);
+        Self(samples)
+    }
+}
+
 impl Samples {
     pub fn push(&mut self, sample: f64) {
         self.0.insert(self.0.partition_point(|other| *other < sample), sample);

@@ -42,7 +42,7 @@ fn resident_mb(pid: i32) -> f64 {
     Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() as f64 * 1024.0 / 1e6
 }
 
-fn cpu_time(pid: i32) -> Duration {
+pub fn cpu_time(pid: i32) -> Duration {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid)).unwrap();
     clock.now().unwrap().into()
 }

@@ -4,13 +4,14 @@
 mod figures;
 mod floor;
 mod footprint;
+mod grants;
 mod launch;
 mod recovery;
 mod slurm;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -18,6 +19,7 @@ const BENCHMARKS: [(&str, fn()); 7] = [
     ("failover", recovery::failover),
     ("agent-restart", recovery::agent_restart),
     ("saturation", recovery::saturation),
+    ("grants", grants::grants),
 ];
 
 fn clew() -> Clew {

@@ -23,6 +23,10 @@ pub struct Node {
     pub stored: bool,
     pub link: Link,
     pub heard: Now,
+    /// When it was last sent anything.
+    pub told: Duration,
+    /// Ends whose acknowledgement goes with whatever it is sent next.
+    pub unacknowledged: Vec<u64>,
     pub health: NodeHealth,
     pub enforcement: Option<Enforcement>,
     pub version: String,
@@ -63,6 +67,8 @@ impl Node {
             stored: false,
             link: Link::Lost,
             heard,
+            told: Duration::ZERO,
+            unacknowledged: Vec::new(),
             health: NodeHealth::default(),
             enforcement: None,
             version: String::new(),

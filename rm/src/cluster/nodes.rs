@@ -26,6 +26,8 @@ const EPOCHS: u64 = 1 << 23;
 
 impl Cluster {
     pub(super) fn hear_node(&mut self, stream: StreamId, report: NodeReport) -> Result<(), Status> {
+        let only_news = (report.register.is_none() && report.health.is_none())
+            && !(report.started.is_empty() && report.ended.is_empty());
         let node = match (self.streams.get(&stream), report.register) {
             (None, _) => return Ok(()),
             (Some(&Stream::Node(node)), None) => {
@@ -53,8 +55,12 @@ impl Cluster {
         }
         self.refresh_node(node);
         self.advance_drain(node);
-        // Even an empty answer proves that the leader lives.
-        self.orders_for(node);
+        // Even an empty answer proves that the leader lives. Answering each start and end too would
+        // double the messages that a container costs.
+        if !only_news || self.now.uptime >= self.nodes[node].told + self.settings.timeouts.heartbeat
+        {
+            self.orders_for(node);
+        }
         Ok(())
     }
 
@@ -86,7 +92,8 @@ impl Cluster {
         self.describe_anew(node, &mut registration, Link::Connected { stream, key });
         self.streams.insert(stream, Stream::Node(node));
         let heartbeat_ms = self.settings.timeouts.heartbeat.as_millis() as u64;
-        self.orders.entry(stream).or_default().welcome = Some(NodeWelcome { heartbeat_ms });
+        self.orders_for(node).expect("it is connected").welcome =
+            Some(NodeWelcome { heartbeat_ms });
 
         // Apps first, so that one which this report ends is announced to this node too.
         registration.apps.into_iter().for_each(|app| self.note_app_on(node, AppId(app)));
@@ -234,7 +241,7 @@ impl Cluster {
             // Until the failure is durable, the node must be able to tell the next leader of it.
             self.journal.store(Dirty::App(app), Then::Acknowledge(node, id));
         } else {
-            self.acknowledge(node, id);
+            self.nodes[node].unacknowledged.push(id.0);
         }
     }
 

@@ -110,7 +110,11 @@ impl Room {
 impl Cluster {
     /// This turn's message to a node, if it is connected.
     pub(super) fn orders_for(&mut self, node: NodeKey) -> Option<&mut NodeOrders> {
-        Some(self.orders.entry(self.nodes[node].stream()?).or_default())
+        let node = &mut self.nodes[node];
+        let orders = self.orders.entry(node.stream()?).or_default();
+        orders.acknowledged.append(&mut node.unacknowledged);
+        node.told = self.now.uptime;
+        Some(orders)
     }
 
     /// This turn's message to an app's master, if it is connected.
