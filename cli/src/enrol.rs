@@ -105,6 +105,7 @@ pub fn init(args: InitArgs) -> Result<Code> {
     let managers = [host.resourcemanager.clone()];
     configs::write_node(&site, &host, &managers, &authority.certificate())?;
     site.finish()?;
+    site.start(true)?;
 
     view::notice(&format!("made a cluster, with {} as its first node", host.name));
     token::show_join(&host.resourcemanager, Kind::Node, &token.to_string(), token::JOIN_LIFE)?;
@@ -135,6 +136,7 @@ pub async fn join(args: JoinArgs) -> Result<Code> {
     }
     configs::write_node(&site, &host, &managers, &files.ca)?;
     site.finish()?;
+    site.start(args.resourcemanager)?;
 
     view::notice(&format!("joined the cluster as {}", host.name));
     Ok(0)

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clew_net::{Authority, CA_FILE, PrivateKey, Role};
 
-use crate::view;
+use crate::{host, view};
 
 const CONFIGS: &str = "/etc/clew";
 pub const RESOURCEMANAGER: &str = "/var/lib/clew/resourcemanager";
@@ -28,6 +28,9 @@ impl Site {
     pub fn new(root: Option<&Path>) -> Result<Self> {
         let root = root.map(path::absolute).transpose()?;
         ensure!(root.iter().all(|root| root.to_str().is_some()), "--root is not UTF-8");
+        if root.is_none() {
+            host::prepare()?;
+        }
         Ok(Self { root })
     }
 
@@ -100,6 +103,16 @@ impl Site {
             nix::unistd::syncfs(File::open(self.path(dir))?)?;
         }
         Ok(fs::remove_dir_all(self.path(DRAFTS))?)
+    }
+
+    /// Under `--root`, the daemons are the caller's to start.
+    pub fn start(&self, resourcemanager: bool) -> Result<()> {
+        match (self.is_host(), resourcemanager) {
+            (false, _) => Ok(()),
+            (true, false) => host::start(&[host::Role::Node]),
+            (true, true) => host::start(&[host::Role::ResourceManager, host::Role::Node]),
+        }
+        .context("this host is enrolled, but does not serve yet")
     }
 
     /// With modes that do not depend on the umask: every user reads the configs, and every job's

@@ -2,5 +2,7 @@
 
 pub mod notify;
 mod scope;
+mod units;
 
 pub use scope::seek_delegation;
+pub use units::{Role, prepare, start};
