@@ -176,7 +176,8 @@ impl Load {
     async fn submit(&self, authority: &Authority) {
         let claims = Claims { user: "bench".into(), ..Claims::default() };
         let (token, ca) = (authority.token_signer().sign(&claims), self.ca.clone());
-        let config = ClientConfig { resourcemanagers: vec![self.address.clone()], token, ca };
+        let resourcemanagers = vec![self.address.clone()];
+        let config = ClientConfig { resourcemanagers, token, ca, agent: None };
         let client = Client::new(&config).unwrap();
         for app in 0..MASTERS {
             let submission = Submission {

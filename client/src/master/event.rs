@@ -35,6 +35,7 @@ pub enum Event {
 
 /// What the network brings.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "inputs are handled one at a time, never stored")]
 pub enum Input {
     Leader(MasterNews),
     /// The stream to the leader has ended, or could not be opened.

@@ -25,6 +25,7 @@ pub struct Rm {
     renew_at: Duration,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each ResourceManager")]
 enum Role {
     Standby,
     Raising { term: Term, records: Records, change: Change },
