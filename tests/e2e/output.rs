@@ -65,11 +65,9 @@ fn a5_an_unfollowed_log_keeps_its_tail_and_marks_the_cut() {
     cluster.run("run --detach -- seq 3000000").ok();
     cluster.run("app wait 1").ok();
     let logs = cluster.run("logs 1").fails(1, &["some output of task 0 is missing"]).stdout;
-    assert!(
-        logs.ends_with("\n3000000\n") && (3 << 18..=1 << 20).contains(&logs.len()),
-        "{}",
-        logs.len()
-    );
+    // What is on its way when the task ends, a pipeful and a record, is kept beyond the cap.
+    let kept = 3 << 18..=(1 << 20) + (128 << 10);
+    assert!(logs.ends_with("\n3000000\n") && kept.contains(&logs.len()), "{}", logs.len());
 }
 
 #[test]
