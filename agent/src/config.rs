@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, thread, tim
 
 use clew_config::{CpuCount, Size};
 use clew_proto::{
-    limits::{Invalid, require},
+    limits::{Invalid, check_address, require},
     v1::Resources,
 };
 use serde::{Deserialize, Serialize};
@@ -132,6 +132,11 @@ impl Config {
     pub fn check(&self) -> Result<(), Invalid> {
         clew_net::check_node_name(&self.name)?;
         require(!self.resourcemanagers.is_empty(), || "`resourcemanagers` is empty".into())?;
+        self.resourcemanagers.iter().chain(&self.advertise).try_for_each(|it| check_address(it))?;
+        require(
+            self.memory.is_none_or(|it| it.0 > 0) && self.cpus.is_none_or(|it| it.0 > 0),
+            || "`memory` and `cpus` must be more than 0".into(),
+        )?;
         let HealthSettings { interval, script_interval, script_timeout, .. } = self.health;
         require(![interval, script_interval, script_timeout].contains(&Duration::ZERO), || {
             "an interval or a timeout in [health] is 0".into()
@@ -236,5 +241,8 @@ mod tests {
         assert!(parse("[logs]\nkeeep = '1d'").unwrap_err().contains("keeep"));
         let endless = parse("[health]\ninterval = '0s'").unwrap();
         assert!(endless.check().unwrap_err().0.contains("[health]"));
+        for (line, phrase) in [("advertise = 'host'", "HOST:PORT"), ("memory = '0M'", "`memory`")] {
+            assert!(parse(line).unwrap().check().unwrap_err().0.contains(phrase));
+        }
     }
 }

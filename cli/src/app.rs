@@ -146,7 +146,7 @@ async fn submit(args: Submit) -> Result<Code> {
         ..Submission::default()
     };
     args.submit
-        .submit(|master| {
+        .submit(None, |master| {
             Ok(Submission { files: master.files.clone(), master: Some(master), ..submission })
         })
         .await

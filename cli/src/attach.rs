@@ -39,18 +39,24 @@ pub async fn run(
 ) -> Result<Code> {
     let attached =
         Attached { client, app, style, bar: ProgressBar::hidden(), working: Cell::new(false) };
-    let interrupted = Cell::new(None);
+    let (interrupted, killed) = (Cell::new(None), Cell::new(false));
     let cancel = async {
         interrupted.set(Some(interrupts.next().await));
         attached.notice(&format!("cancelling app {app}; interrupt again to stop waiting for it"));
         let kill = async {
             client.kill(app).await?;
+            killed.set(true);
             pending().await
         };
-        tokio::select! {
+        let result = tokio::select! {
             failed = kill => failed,
             code = interrupts.next() => Ok(code),
+        };
+        if !killed.get() {
+            let advice = format!("app {app} may still be running; try `clew app kill {app}`");
+            attached.bar.suspend(|| view::notice(&advice));
         }
+        result
     };
     let result = tokio::select! {
         result = attached.follow() => result,
@@ -112,11 +118,18 @@ impl Attached<'_> {
     }
 
     async fn explain_waits(&self) -> Infallible {
-        let mut told = Vec::new();
+        let (mut told, mut ticks_without_leader) = (Vec::new(), 0_u64);
         loop {
             tokio::time::sleep(IMPATIENCE).await;
             self.bar.tick();
-            if !self.working.get()
+            ticks_without_leader =
+                if self.client.has_leader() { 0 } else { ticks_without_leader + 1 };
+            // A failover is over sooner.
+            if ticks_without_leader == 2 {
+                self.notice("no ResourceManager leads; tasks run on, and this waits for one");
+            }
+            if ticks_without_leader == 0
+                && !self.working.get()
                 && let Ok(status) = self.client.app(self.app).await
             {
                 // The figures in a reason change all the time; its words do not.

@@ -43,6 +43,7 @@ pub async fn main(command: Command) -> Result<Code> {
             let (config, file) = transfer.ends()?;
             let contents = clew_rm::restore(&config, &file).await?;
             view::notice(&format!("restored {contents} to {}", clew_rm::store::describe(&config)));
+            view::notice("revoke again any node or token that was revoked after the backup");
         }
     }
     Ok(0)

@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clew_launcher::Enforcement;
 use nix::{
     sys::{
@@ -80,11 +80,22 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     let daemon = Daemon::new("nodemanager", args)?;
     let load = || {
         let config = daemon.node_config()?;
-        clew_net::Credentials::load(&config.credentials)?;
+        let certified = clew_net::Credentials::load(&config.credentials)?.node_name();
+        let certified = certified.unwrap_or_else(|| "no node".into());
+        ensure!(
+            certified == config.name,
+            "`name` is {}, but the certificate is for {certified}",
+            config.name
+        );
         Ok(config)
     };
     let config = load()?;
     if daemon.args.check {
+        // A running node reports a missing script as a problem with its health.
+        if let Some(script) = &config.health.script {
+            fs::metadata(script)
+                .with_context(|| format!("cannot find the health script {}", script.display()))?;
+        }
         return daemon.passed();
     }
     let _claim = daemon.settle_in(&PidFile::daemon(&config.dir))?;

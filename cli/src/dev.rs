@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn main(args: Args) -> Result<Code> {
-    let mut interrupts = Interrupts::catch()?;
+    let mut interrupts = Interrupts::of_terminal()?;
     let dir = path::absolute(&args.dir)?;
     let mut cluster = tokio::select! {
         cluster = PrivateCluster::start(&dir, &args.shape) => cluster?,

@@ -127,6 +127,11 @@ pub async fn join(args: JoinArgs) -> Result<Code> {
     Credentials::install(&site.node_credentials(), &files, &node_key)?;
     if let Some(files) = &enrolled.resourcemanager {
         Credentials::install(&site.resourcemanager_credentials(), files, &manager_key)?;
+        site::write(
+            &site.resourcemanager_credentials().join(clew_rm::STORE_MARK_FILE),
+            &[],
+            0o600,
+        )?;
         configs::write_resourcemanager(&site, &host, &enrolled.shared_config)?;
     }
     // This host may know the ResourceManager by another name than the cluster does.

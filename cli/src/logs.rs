@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clew_client::{Followed, Output, Selection, Stream};
 use clew_proto::{AppId, plural};
 use indicatif::ProgressBar;
@@ -50,6 +50,15 @@ pub async fn main(args: Args) -> Result<Code> {
     let mut follower = crate::connect()?.follow(args.app, selection);
     let mut printer = Printer::new(args.label, ProgressBar::hidden());
     while let Some(followed) = follower.next().await? {
+        if let (Followed::Status(status), Some(task)) = (&followed, args.task) {
+            let total = status.progress.as_ref().map_or(0, |progress| progress.total);
+            ensure!(
+                total == 0 || task < total,
+                "app {} has {}, from 0",
+                args.app,
+                plural(total, "task")
+            );
+        }
         printer.print(followed, follower.has_output()).await?;
     }
     Ok(Code::from(!printer.is_whole()))

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clew_config::{CpuCount, Size};
-use clew_proto::v1::{Ask, Command, Limits, Placement, Resources};
+use clew_proto::v1::{Ask, Limits, Placement, Resources};
 use clew_tasks::Job;
 
 use crate::{Code, submit};
@@ -98,6 +98,11 @@ pub async fn main(args: Args) -> Result<Code> {
         args.grow_memory.flatten().is_none_or(|most| most >= memory),
         "--grow-memory must be at least --memory"
     );
+    let program = args.submit.program().to_string_lossy();
+    ensure!(
+        args.grow_memory != Some(None) || program.parse::<Size>().is_err(),
+        "{program} would be the program; write --grow-memory={program}"
+    );
 
     let Where {
         resource,
@@ -133,10 +138,7 @@ pub async fn main(args: Args) -> Result<Code> {
         fail_fast: args.fail_fast,
         ..Job::default()
     };
-    let wrap = |command| {
-        Ok(Job { command: Command { limits: Some(limits), ..command }, ..job }.submission()?)
-    };
-    args.submit.submit(wrap).await
+    args.submit.submit(Some(limits), |command| Ok(Job { command, ..job }.submission()?)).await
 }
 
 /// Reads `NAME=N`.

@@ -10,7 +10,8 @@ use std::{
     },
 };
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use procfs::process::Process;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::{io::AsyncReadExt, net::UnixStream};
 
 use crate::Code;
@@ -24,6 +25,12 @@ pub struct Interrupts {
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
         Self::of(&[SIGINT, SIGTERM])
+    }
+
+    /// For SIGHUP too, unless `nohup` has had it ignored.
+    pub fn of_terminal() -> anyhow::Result<Self> {
+        let ignored = Process::myself()?.status()?.sigign >> (SIGHUP - 1) & 1 == 1;
+        Ok(if ignored { Self::catch() } else { Self::of(&[SIGINT, SIGTERM, SIGHUP]) }?)
     }
 
     /// For these signals instead.

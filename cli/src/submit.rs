@@ -10,14 +10,14 @@ use std::{
 use anyhow::{Context, Result};
 use clew_client::{Client, ClientConfig, LocalFile};
 use clew_proto::{
-    AppId, clip,
-    v1::{Command, Submission},
+    AppId, clip, plural,
+    v1::{Command, Limits, Submission},
 };
 
 use crate::{
     Code,
     attach::{self, Style},
-    private::{PrivateCluster, Shape},
+    private::{PrivateCluster, Shape, TemporaryDir},
     signals::Interrupts,
     view,
 };
@@ -61,40 +61,45 @@ pub struct Args {
 
 impl Args {
     /// Makes a submission around the user's command with `wrap`, and sees it through.
-    pub async fn submit(self, wrap: impl FnOnce(Command) -> Result<Submission>) -> Result<Code> {
+    pub async fn submit(
+        self,
+        limits: Option<Limits>,
+        wrap: impl FnOnce(Command) -> Result<Submission>,
+    ) -> Result<Code> {
         let (command, files) = self.command()?;
         let submission = Submission {
             name: self.name.clone().unwrap_or_else(|| self.default_name()),
             queue: self.queue.clone().unwrap_or_default(),
             priority: self.priority,
             followed: !self.detach,
-            ..wrap(command)?
+            ..wrap(Command { limits, ..command })?
         };
-        let mut interrupts = Interrupts::catch()?;
+        let mut interrupts = Interrupts::of_terminal()?;
+        let see_through = async |config: &ClientConfig| {
+            let client = Client::new(config)?;
+            if limits.is_some_and(|limits| limits.io_bytes_per_second.is_some()) {
+                warn_of_monitor_nodes(&client).await?;
+            }
+            self.see_through(&client, submission, &files, &mut interrupts).await
+        };
         if !self.local {
-            return self
-                .see_through(&ClientConfig::find()?, submission, &files, &mut interrupts)
-                .await;
+            return see_through(&ClientConfig::find()?).await;
         }
-        let dir = tempfile::Builder::new()
-            .prefix("clew-")
-            .tempdir()
-            .context("cannot make a temporary directory")?;
-        let cluster = PrivateCluster::start(dir.path(), &Shape::local()).await?;
+        let dir = TemporaryDir::new()?;
+        let cluster = PrivateCluster::start(&dir.0, &Shape::local()).await?;
         if !self.style.quiet {
             view::notice(&format!("local cluster, {}", cluster.enforcement().await?));
         }
-        self.see_through(&cluster.client, submission, &files, &mut interrupts).await
+        see_through(&cluster.client).await
     }
 
     async fn see_through(
         &self,
-        config: &ClientConfig,
+        client: &Client,
         submission: Submission,
         files: &[LocalFile],
         interrupts: &mut Interrupts,
     ) -> Result<Code> {
-        let client = Client::new(config)?;
         tokio::select! {
             staged = client.stage(files) => staged.context("cannot stage the files")?,
             code = interrupts.next() => return Ok(code),
@@ -110,7 +115,11 @@ impl Args {
         if !self.local && !self.style.quiet {
             view::notice(&format!("app {app}"));
         }
-        attach::run(&client, app, self.style, interrupts).await
+        attach::run(client, app, self.style, interrupts).await
+    }
+
+    pub fn program(&self) -> &OsString {
+        &self.argv[0]
     }
 
     fn command(&self) -> Result<(Command, Vec<LocalFile>)> {
@@ -150,6 +159,14 @@ impl Args {
         clip(&mut name, NAME_BYTES);
         name
     }
+}
+
+async fn warn_of_monitor_nodes(client: &Client) -> Result<()> {
+    if let Some(&count) = client.cluster().await?.enforcement.get("monitor") {
+        let nodes = plural(count, "node");
+        view::notice(&format!("--io-rate does not hold on {nodes} in monitor mode"));
+    }
+    Ok(())
 }
 
 /// Splits `PATH#NAME`, unless a file has that whole path.

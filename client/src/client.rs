@@ -59,6 +59,11 @@ impl Client {
         Ok(Self { leader, memory })
     }
 
+    /// False from when a call loses the leader until one finds the next.
+    pub fn has_leader(&self) -> bool {
+        self.leader.is_connected()
+    }
+
     /// Submits an app, once, however often the call has to be repeated. Its files must be staged.
     pub async fn submit(&self, mut submission: Submission) -> Result<AppId, Error> {
         if submission.key.is_empty() {

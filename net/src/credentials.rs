@@ -21,7 +21,7 @@ use tokio_rustls::rustls::{
 };
 use tonic::{Status, transport::Identity};
 
-use crate::{PrivateKey, PublicKey, TokenSigner, TokenVerifier, describe, lock};
+use crate::{NodeCaller, PrivateKey, PublicKey, TokenSigner, TokenVerifier, describe, lock};
 
 pub const CA_FILE: &str = "ca.pem";
 pub(crate) const CA_KEY_FILE: &str = "ca.key";
@@ -96,6 +96,13 @@ impl Credentials {
     /// Only a ResourceManager's directory has the key.
     pub fn token_signer(&self) -> Result<TokenSigner, CredentialError> {
         Ok(TokenSigner::new(&read_key(&self.dir, TOKEN_KEY_FILE)?))
+    }
+
+    /// The name in the certificate, if it is a node's.
+    pub fn node_name(&self) -> Option<String> {
+        let certificate = read(&self.dir, CERTIFICATE_FILE).ok()?;
+        NodeCaller::of(&CertificateDer::from_pem_slice(certificate.as_bytes()).ok()?)
+            .map(|it| it.name)
     }
 
     pub fn public_key(&self) -> Result<PublicKey, CredentialError> {

@@ -182,6 +182,10 @@ impl Leader {
         }
     }
 
+    pub fn is_connected(&self) -> bool {
+        lock(&self.last).is_some()
+    }
+
     /// Drops the connection, for a caller whose stream broke or fell silent.
     pub fn forget(&self) {
         self.remember(None);

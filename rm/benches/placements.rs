@@ -129,11 +129,12 @@ impl World {
             writeln!(queues, "[[queue]]\n{terms}").expect("a string takes any text");
         }
         let scheduler = clew_scheduler::build(&QueueConfig::parse(&queues).expect("it is valid"));
-        let mut records = Records::default();
+        let (mut records, mut settings) = (Records::default(), Settings::default());
+        settings.limits.apps_per_user = settings.limits.live_apps;
         records.raise_epoch(0).expect("the store is empty");
         Self {
             case,
-            core: Cluster::recover(Now::default(), Settings::default(), scheduler, records),
+            core: Cluster::recover(Now::default(), settings, scheduler, records),
             now: Now::default(),
             random: 1,
             inbox: Vec::new(),

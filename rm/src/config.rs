@@ -147,12 +147,21 @@ impl Config {
             avoid_node,
             staged_file,
         } = self.timeouts;
-        let all =
-            [heartbeat, node, master_start, master, master_exit, grant, avoid_node, staged_file];
         let sane = Duration::from_millis(10)..=Duration::from_hours(365 * 24);
-        require(all.iter().all(|span| sane.contains(span)), || {
-            "each of the timeouts must be between 10ms and 365 days".into()
-        })?;
+        for (key, span) in [
+            ("heartbeat", heartbeat),
+            ("node", node),
+            ("master_start", master_start),
+            ("master", master),
+            ("master_exit", master_exit),
+            ("grant", grant),
+            ("avoid_node", avoid_node),
+            ("staged_file", staged_file),
+        ] {
+            require(sane.contains(&span), || {
+                format!("timeouts.{key} must be between 10ms and 365 days")
+            })?;
+        }
         require(node.min(master) >= 5 * heartbeat, || {
             "timeouts.node and timeouts.master must be at least five heartbeats".into()
         })?;

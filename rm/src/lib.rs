@@ -20,13 +20,13 @@ use std::{
 };
 
 pub use config::{Config, EtcdConfig, Limits, Timeouts};
-pub use shell::{check, run};
+pub use shell::{STORE_MARK_FILE, check, run};
 pub use store::{backup, restore};
 pub use trust::{Access, Book, FOUNDING_FILE, new_token, sign_token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the config is not valid: {0}")]
+    #[error("the config is not valid")]
     Config(#[from] clew_proto::limits::Invalid),
     #[error(transparent)]
     Credentials(#[from] clew_net::CredentialError),

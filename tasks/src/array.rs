@@ -235,7 +235,12 @@ impl Array {
     }
 
     fn launch_failed(&mut self, session: &mut Session, worker: &Worker, exit: &Exit) {
-        if exit.code != Exit::FILES_AT_FAULT && self.asks.shun(session.now(), &worker.node) {
+        // A program that has run nowhere is likelier mistyped than missing on this node.
+        let suspect = exit.code == Exit::NODE_AT_FAULT || self.tally.launched;
+        if exit.code != Exit::FILES_AT_FAULT
+            && self.asks.shun(session.now(), &worker.node)
+            && suspect
+        {
             session.notice(format!(
                 "avoiding {} for {}: a task {exit}",
                 worker.node,

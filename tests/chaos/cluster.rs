@@ -100,11 +100,15 @@ impl Cluster {
         let config = self.dir.path().join(node).join("config.toml").display().to_string();
         let processes: Vec<_> = procfs::process::all_processes().unwrap().flatten().collect();
         let runs = |process: &procfs::process::Process, words: &[&str]| {
-            process.cmdline().is_ok_and(|line| line.get(1..).is_some_and(|rest| rest == words))
+            let line = process.cmdline().unwrap_or_default();
+            line.get(1..=words.len()).is_some_and(|start| start == words)
         };
+        // Its janitor has the same command line.
+        let is_janitor =
+            |it: &procfs::process::Process| it.stat().is_ok_and(|stat| stat.comm == "clew-janitor");
         let launcher = processes
             .iter()
-            .find(|it| runs(it, &["launcher", "--config", &config]))
+            .find(|it| runs(it, &["launcher", "--config", &config]) && !is_janitor(it))
             .map(|it| it.pid);
         let masters = processes.iter().filter(|it| {
             runs(it, &[clew_tasks::SUBCOMMAND]) && it.stat().ok().map(|stat| stat.ppid) == launcher

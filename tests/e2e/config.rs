@@ -23,7 +23,7 @@ fn check_finds_mistakes_and_starts_nothing() {
     let cluster = cluster(1);
     let (manager, node) = ("resourcemanager-1", "node-1");
     let mistakes = [
-        ("resourcemanager", manager, "listen", "lissen", "line 3: unknown key `lissen`; did you"),
+        ("resourcemanager", manager, "listen", "lissen", "line 4: unknown key `lissen`; did you"),
         ("resourcemanager", manager, "node = \"8s\"", "node = \"1s\"", "five heartbeats"),
         ("resourcemanager", manager, "listen", "queues = \"gone\"\nlisten", "cannot read gone"),
         ("nodemanager", node, "/credentials", "/elsewhere", "elsewhere"),

@@ -40,6 +40,53 @@ fn a_directory_has_one_cluster_and_one_of_each_daemon() {
 }
 
 #[test]
+fn a_directory_with_other_files_is_left_alone() {
+    let clew = crate::clew();
+    clew.write("client.toml", "mine");
+    clew.run("dev --dir .").fails(1, &["holds files that are not a cluster's"]);
+    assert_eq!(fs::read_dir(&clew.scratch).unwrap().count(), 1);
+    assert_eq!(fs::read(clew.path("client.toml")).unwrap(), b"mine");
+}
+
+#[test]
+fn a_local_cluster_is_private_under_any_umask_and_goes_when_its_terminal_does() {
+    let clew = crate::clew();
+    let script = r#"umask 0; exec "$0" run --local -- sh -c 'echo; exec sleep 600'"#;
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", script]).arg(&clew.binary).env("TMPDIR", clew.scratch.path());
+    let mut run = Running::start(&mut command);
+    run.lines(1);
+    let dir = fs::read_dir(&clew.scratch).unwrap().next().unwrap().unwrap();
+    assert_eq!(dir.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    signal(run.pid(), Signal::SIGHUP);
+    assert_eq!(run.wait().code, 129);
+    assert!(!dir.path().exists());
+}
+
+#[test]
+fn a_cluster_that_has_had_a_store_is_not_led_from_an_empty_one() {
+    let cluster = cluster(1);
+    cluster.stop("resourcemanager-1", Signal::SIGTERM);
+    fs::remove_file(cluster.home("resourcemanager-1").join("store.redb")).unwrap();
+    cluster
+        .run("resourcemanager --config dev/resourcemanager-1/config.toml")
+        .fails(1, &["is empty, but this cluster has had a store"]);
+}
+
+#[test]
+fn a_run_says_that_no_leader_answers_and_that_its_cancel_was_not_heard() {
+    let cluster = cluster(1);
+    let mut run = cluster.start("run", &format!("echo; {UNTIL_GO}"));
+    run.lines(1);
+    cluster.stop("resourcemanager-1", Signal::SIGKILL);
+    for said in ["no ResourceManager leads", "cancelling"] {
+        wait_until(said, || run.stderr().contains(said));
+        signal(run.pid(), Signal::SIGINT);
+    }
+    run.wait().fails(130, &["app 1 may still be running"]);
+}
+
+#[test]
 fn a_token_from_elsewhere_is_refused_and_secrets_are_private() {
     let (ours, theirs) = (cluster(1), cluster(1));
     let secrets =
@@ -90,10 +137,18 @@ mod root {
             command
                 .args(words.split(' '))
                 .env("CLEW_CONFIG", cluster.path("dev/client.toml"))
+                .env("TMPDIR", cluster.path("tmp"))
                 .current_dir("/");
             Running::start(command.uid(NOBODY).gid(NOBODY)).wait()
         };
-        assert_eq!(as_nobody("run --local -- id -u").ok(), format!("{NOBODY}\n"));
+        fs::create_dir(cluster.path("tmp")).unwrap();
+        std::os::unix::fs::chown(cluster.path("tmp"), Some(NOBODY), None).unwrap();
+        let archive = cluster.path("env.tar").display().to_string();
+        let mut tar = std::process::Command::new("tar");
+        Running::start(tar.args(["cf", &archive, "-C", "/", "etc/passwd"])).wait().ok();
+        let local = format!("run --local --archive {archive} -- id -u");
+        assert_eq!(as_nobody(&local).ok(), format!("{NOBODY}\n"));
+        assert_eq!(fs::read_dir(cluster.path("tmp")).unwrap().count(), 0);
         as_nobody("run -- id -u").fails(125, &["Permission denied"]);
     }
 }

@@ -63,3 +63,35 @@ fn three_nodes_checksum_the_docs_as_sha256sum_does() {
     assert!(sorted_lines(&output) == sorted_lines(&expected));
     assert_eq!(cluster.json("app status 1")["nodes"].as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn a_sent_file_is_a_plain_file_beside_its_neighbours_and_takes_no_disk() {
+    let cluster = cluster(1);
+    shell(&cluster, "echo helper > helper; head -c 3M /dev/zero > main");
+    let script = r#"touch own; cat "$(dirname "$(realpath main)")/helper"; find . -type f | sort"#;
+    let output = cluster.sh("run --disk 1M --file main --file helper", script).ok();
+    assert_eq!(output, "helper\n./helper\n./main\n./own\n");
+}
+
+#[test]
+fn what_a_task_does_to_its_files_does_not_reach_the_next_app() {
+    let cluster = cluster(1);
+    shell(
+        &cluster,
+        "mkdir -p in/deep; echo sent | tee file > in/deep/file; tar cf env.tar -C in .",
+    );
+    let run = |script: &str| cluster.sh("run --file file --archive env.tar", script).ok();
+    for path in ["file", "env/deep/file"] {
+        run(&format!("chmod u+w {path}; echo lost > {path}; chmod u-w {path}"));
+        assert_eq!(run(&format!("cat {path}")), "sent\n");
+    }
+    let inodes = || run("stat -L -c '%i %y' file env");
+    assert_eq!(inodes(), inodes(), "what is intact is fetched once");
+}
+
+#[test]
+fn an_archive_that_is_cut_between_two_entries_is_refused() {
+    let cluster = cluster(1);
+    shell(&cluster, "echo > a; echo > b; tar cf whole.tar a b; head -c 1024 whole.tar > cut.tar");
+    cluster.run("run --archive cut.tar -- true").fails(125, &["cut short"]);
+}

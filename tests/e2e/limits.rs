@@ -11,7 +11,7 @@ fn assert_a_hog_dies(cluster: &Dev, mode: &str) {
     assert_eq!(cluster.json("node status node-1")["enforcement"]["mode"], mode);
     let phrases = ["task 0 on node-1 ran out of memory (limit 32 MiB, peak ", "--grow-memory"];
     cluster.sh("run --memory 32M", &format!("{HOG} 600")).fails(137, &phrases);
-    assert!(cluster.run("app status 1").ok().contains("of 32 MiB asked for each task"));
+    assert!(cluster.run("app status 1").ok().contains(" 32 MiB asked for each task"));
 }
 
 #[test]

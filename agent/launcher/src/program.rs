@@ -104,6 +104,9 @@ impl Invocation<'_> {
         let found = self.paths.iter().map(|each| dir.join(path(each))).find(|each| each.exists());
         let fault = found.as_deref().and_then(first_line_fault);
         let (code, why) = match (errno, found, fault) {
+            (Errno::ENOENT | Errno::EACCES, None, _) if searched && dir.join(&name).exists() => {
+                (Exit::NOT_FOUND, format!("not found in PATH; for the file, write ./{name}"))
+            }
             // An entry of PATH that the user may not search gives EACCES too.
             (Errno::ENOENT | Errno::EACCES, None, _) if searched => {
                 (Exit::NOT_FOUND, "not found in PATH".into())

@@ -15,7 +15,10 @@ use std::{
 
 use clew_proto::v1::Link;
 use rustix::{
-    fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat, symlinkat, unlinkat},
+    fs::{
+        AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, linkat, openat, statat, symlinkat,
+        unlinkat,
+    },
     io::Errno,
 };
 
@@ -30,6 +33,8 @@ pub struct WorkDir {
     dir: File,
     user: User,
     as_new: Stamp,
+    /// What was linked into it, which takes none of the task's disk.
+    linked: HashSet<(u64, u64)>,
 }
 
 /// Changes with a directory's entries, mode, attributes or name.
@@ -40,15 +45,15 @@ impl WorkDir {
         let create = || {
             DirBuilder::new().mode(0o700).create(path)?;
             let dir = File::from(rustix::fs::open(path, DIRECTORY, Mode::empty())?);
+            // While it is still ours: the user may not link to a file that is not theirs.
+            let linked = links.iter().map(|link| add_link(&dir, link));
+            let linked = linked.collect::<Result<_, _>>()?;
+            // File times are coarse, and a task can come and go within one tick.
+            dir.set_modified(SystemTime::now() - Duration::from_secs(2))?;
             if let Some((uid, gid)) = user.ids() {
                 fchown(&dir, Some(uid), Some(gid))?;
             }
-            user.act(|| {
-                links.iter().try_for_each(|link| symlinkat(&*link.target, &dir, &link.name))?;
-                // File times are coarse, and a task can come and go within one tick.
-                dir.set_modified(SystemTime::now() - Duration::from_secs(2))
-            })?;
-            io::Result::Ok(Self { as_new: stamp(&dir)?, dir, user })
+            io::Result::Ok(Self { as_new: stamp(&dir)?, dir, user, linked })
         };
         create().cannot_at("make the work directory", path)
     }
@@ -59,13 +64,22 @@ impl WorkDir {
 
     /// The disk space under it. `None` if it moved under our feet.
     pub fn size(&self) -> Option<u64> {
-        let mut sizer = Sizer::default();
-        if self.touched() {
-            let top = self.dir.try_clone().ok()?.into();
-            self.user.inspect(|| walk(top, &mut sizer)).ok()?;
+        if !self.touched() {
+            return Some(0);
         }
+        let mut sizer = Sizer { bytes: 0, linked: self.linked.clone() };
+        let top = self.dir.try_clone().ok()?.into();
+        self.user.inspect(|| walk(top, &mut sizer)).ok()?;
         Some(sizer.bytes)
     }
+}
+
+fn add_link(dir: &File, link: &Link) -> Result<(u64, u64), Errno> {
+    match link.hard.then(|| linkat(CWD, &*link.target, dir, &link.name, AtFlags::empty())) {
+        None | Some(Err(Errno::XDEV)) => symlinkat(&*link.target, dir, &link.name),
+        Some(linked) => linked,
+    }?;
+    statat(dir, &link.name, AtFlags::SYMLINK_NOFOLLOW).map(|stat| inode(&stat))
 }
 
 fn stamp(dir: &File) -> io::Result<Stamp> {
@@ -182,7 +196,6 @@ impl Visitor for Remover {
     }
 }
 
-#[derive(Default)]
 struct Sizer {
     bytes: u64,
     /// Files with several names, which count once.

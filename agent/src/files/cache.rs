@@ -11,12 +11,16 @@ use std::{
 
 use clew_proto::{
     ContainerId,
-    v1::{Exit, File, Link},
+    v1::{Exit, File, Link, file::Kind},
 };
+use nix::unistd::Uid;
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::{Fault, Source, store::Store};
+use super::{
+    Fault, Source,
+    store::{Store, is_intact},
+};
 use crate::{CacheSettings, blocking};
 
 /// How many of one container's files are fetched at a time.
@@ -96,18 +100,42 @@ impl Cache {
         files: &[File],
     ) -> Result<Vec<Link>, Exit> {
         let Some(first) = files.first() else { return Ok(Vec::new()) };
-        self.admit(user, uid).await.map_err(|error| Fault::from(error).exit(&first.name))?;
+        let failed = |error| Fault::from(error).exit(&first.name);
+        self.admit(user, uid).await.map_err(failed)?;
+        // Nobody else can make them writable.
+        if uid == Uid::effective().as_raw() {
+            self.drop_spoilt(user, files).await.map_err(failed)?;
+        }
         for window in files.chunks(WINDOW) {
             let downloads: Vec<_> = window.iter().map(|file| self.want(user, file)).collect();
             for (file, download) in window.iter().zip(downloads) {
                 outcome(download).await.map_err(|fault| fault.exit(&file.name))?;
             }
         }
-        let target = |file| self.store.target(user, file).into_os_string().into_vec();
-        Ok(files
-            .iter()
-            .map(|file| Link { name: file.name.clone(), target: target(file) })
-            .collect())
+        let link = |file: &File| Link {
+            name: file.name.clone(),
+            target: self.store.target(user, file).into_os_string().into_vec(),
+            hard: file.kind() != Kind::Archive,
+        };
+        Ok(files.iter().map(link).collect())
+    }
+
+    /// Drops those of the files that a task has changed, so that they are fetched again.
+    async fn drop_spoilt(&self, user: &str, files: &[File]) -> io::Result<()> {
+        let _moving = self.moving.lock().await;
+        let entries = files.iter().map(|file| (self.store.entry(user, file), file.kind()));
+        let mut spoilt: Vec<_> =
+            entries.filter(|it| self.state().ready.contains_key(&it.0)).collect();
+        let store = self.store.clone();
+        let (spoilt, removed) = blocking(move || {
+            spoilt.retain(|(entry, kind)| !is_intact(entry, *kind));
+            let spoilt = Vec::from_iter(spoilt.into_iter().map(|(entry, _)| entry));
+            let removed = store.remove(&spoilt).map(drop);
+            (spoilt, removed)
+        })
+        .await;
+        spoilt.iter().for_each(|entry| self.state().remove(entry));
+        removed
     }
 
     async fn admit(&self, user: &str, uid: u32) -> io::Result<()> {
@@ -189,6 +217,10 @@ impl State {
         self.ready.insert(path, Entry { bytes, used: self.clock });
     }
 
+    fn remove(&mut self, path: &Path) {
+        self.bytes -= self.ready.remove(path).map_or(0, |entry| entry.bytes);
+    }
+
     fn touch(&mut self, path: &Path) {
         self.clock += 1;
         if let Some(entry) = self.ready.get_mut(path) {
@@ -213,7 +245,7 @@ impl State {
         while self.is_over(settings)
             && let Some((_, path)) = by_use.pop_first()
         {
-            self.bytes -= self.ready.remove(&path).map_or(0, |entry| entry.bytes);
+            self.remove(&path);
             victims.push(path);
         }
         victims

@@ -7,6 +7,7 @@ mod unpack;
 
 pub(crate) use cache::Cache;
 pub(crate) use source::Source;
+pub use store::remove_tree;
 
 use clew_proto::v1::Exit;
 

@@ -10,10 +10,11 @@
 //! deleted. So whatever is under `users` is whole, even after a power cut.
 
 use std::{
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder, Metadata, Permissions},
     io::{self, ErrorKind},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use clew_proto::v1::{File, file::Kind};
@@ -144,8 +145,9 @@ impl Scratch {
     pub fn finish(&self, file: &File, settings: &CacheSettings) -> Result<u64, Fault> {
         let (download, finished) = (fs::File::open(self.download())?, self.0.join(FINISHED));
         if file.kind() != Kind::Archive {
-            let mode = if file.kind() == Kind::Executable { 0o555 } else { 0o444 };
-            download.set_permissions(Permissions::from_mode(mode))?;
+            download.set_permissions(Permissions::from_mode(file_mode(file.kind())))?;
+            let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+            download.set_modified(UNIX_EPOCH + Duration::from_secs(now.as_secs()))?;
             download.sync_all()?;
             fs::rename(self.download(), finished)?;
             return Ok(file.size_bytes);
@@ -177,12 +179,43 @@ impl Drop for Scratch {
     }
 }
 
+fn file_mode(kind: Kind) -> u32 {
+    if kind == Kind::Executable { 0o555 } else { 0o444 }
+}
+
+/// Whether an entry is as [`Scratch::finish`] left it. A file is dated to a whole second, which a
+/// write undoes. Nothing in an archive has changed since its `bytes` was written.
+pub(super) fn is_intact(entry: &Path, kind: Kind) -> bool {
+    let intact = match kind {
+        Kind::Archive => fs::metadata(entry.join(BYTES))
+            .and_then(|sealed| is_unchanged(&entry.join(CONTENT), change_time(&sealed))),
+        Kind::Plain | Kind::Executable => fs::symlink_metadata(entry)
+            .map(|file| file.mode() & 0o7777 == file_mode(kind) && file.mtime_nsec() == 0),
+    };
+    intact.unwrap_or(false)
+}
+
+fn is_unchanged(path: &Path, since: (i64, i64)) -> io::Result<bool> {
+    let found = path.symlink_metadata()?;
+    // File times are coarse, but nothing is written that was not made writable first.
+    let unchanged =
+        change_time(&found) <= since && (found.is_symlink() || found.permissions().readonly());
+    if !(unchanged && found.is_dir()) {
+        return Ok(unchanged);
+    }
+    fs::read_dir(path)?.try_fold(true, |all, entry| Ok(all && is_unchanged(&entry?.path(), since)?))
+}
+
+fn change_time(metadata: &Metadata) -> (i64, i64) {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
 pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 /// Deletes a tree of read-only directories, following no link. Unpacking has bounded its depth.
-pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
+pub fn remove_tree(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(metadata) if metadata.is_dir() => {
             set_mode(path, 0o700)?;

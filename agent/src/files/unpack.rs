@@ -105,7 +105,9 @@ fn untar(source: impl Read, tree: &mut Tree<'_>) -> Result<(), Fault> {
         }
         allowance.set(TAR_HEADER_BYTES);
     }
-    Ok(())
+    // The library stops alike at the first of the two blocks that end an archive, and at a cut.
+    let end = archive.into_inner().read_exact(&mut [0]);
+    end.map_err(|_| unreadable(refusal("it is cut short")))
 }
 
 fn unzip(source: impl Read + Seek, tree: &mut Tree<'_>) -> Result<(), Fault> {

@@ -5,9 +5,9 @@ mod plan;
 
 use std::{
     env, fs,
-    fs::File,
+    fs::{File, Permissions},
     future::pending,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
 };
@@ -42,6 +42,26 @@ pub struct PrivateCluster {
     _claim: File,
 }
 
+/// A directory for one cluster's life.
+pub struct TemporaryDir(pub PathBuf);
+
+impl TemporaryDir {
+    pub fn new() -> Result<Self> {
+        let private = Permissions::from_mode(0o700);
+        let made = tempfile::Builder::new().prefix("clew-").permissions(private).tempdir();
+        Ok(Self(made.context("cannot make a temporary directory")?.keep()))
+    }
+}
+
+/// `tempfile` would leave the read-only directories of a node's cache.
+impl Drop for TemporaryDir {
+    fn drop(&mut self) {
+        if let Err(error) = clew_agent::remove_tree(&self.0) {
+            view::notice(&format!("cannot remove {}: {error}", self.0.display()));
+        }
+    }
+}
+
 impl PrivateCluster {
     /// Returns once every node has joined.
     pub async fn start(dir: &Path, shape: &Shape) -> Result<Self> {
@@ -55,11 +75,14 @@ impl PrivateCluster {
         ensure!(own, "other users can change {}; choose a directory of your own", dir.display());
 
         let dir = fs::canonicalize(dir)?;
+        let id = plan::cluster_id(&dir)?;
+        // Its group could otherwise swap a daemon's folder.
+        fs::set_permissions(&dir, Permissions::from_mode(metadata.mode() & !0o020))?;
         let lifeline = PidFile::daemon(&dir);
         let _claim = lifeline.claim(std::process::id())?;
         // One that a killed cluster left would tell clients that this one is ready.
         fs::remove_file(dir.join(CLIENT_FILE)).ok();
-        let Plan { client, resourcemanagers, nodes } = Plan::write(&dir, shape)?;
+        let Plan { client, resourcemanagers, nodes } = Plan::write(&dir, id, shape)?;
         let mut cluster =
             Self { client, dir, resourcemanagers, nodes, exits: JoinSet::new(), lifeline, _claim };
         cluster.start_all("resourcemanager", cluster.resourcemanagers.clone()).await?;

@@ -62,12 +62,11 @@ impl Shape {
 
 impl Plan {
     /// Stores and logs that `dir` holds from an earlier run are kept; credentials are new.
-    pub fn write(dir: &Path, shape: &Shape) -> Result<Self> {
+    pub fn write(dir: &Path, id: u64, shape: &Shape) -> Result<Self> {
         ensure!(
             shape.resourcemanagers == 1 || !shape.etcd.is_empty(),
             "several ResourceManagers need --etcd"
         );
-        let id = cluster_id(dir)?;
         let [.., a, b, c] = id.to_be_bytes();
         let address = |port| SocketAddr::from((Ipv4Addr::new(127, a.clamp(1, 254), b, c), port));
         let listens: Vec<_> =
@@ -124,10 +123,15 @@ impl Plan {
     }
 }
 
-/// Chosen once for the directory.
-fn cluster_id(dir: &Path) -> Result<u64> {
+/// Chosen once for the directory, which must be empty then: a cluster replaces files in it.
+pub fn cluster_id(dir: &Path) -> Result<u64> {
     let path = dir.join("id");
     if !path.exists() {
+        ensure!(
+            fs::read_dir(dir)?.next().is_none(),
+            "{} holds files that are not a cluster's; choose a new or empty directory",
+            dir.display()
+        );
         write_private(&path, format!("{}\n", u64::from_be_bytes(clew_net::random())).as_bytes())?;
     }
     clew_config::read(&path)?
@@ -138,7 +142,10 @@ fn cluster_id(dir: &Path) -> Result<u64> {
 
 fn write_config(home: PathBuf, config: &impl Serialize) -> Result<PathBuf> {
     let path = home.join(CONFIG_FILE);
-    fs::write(&path, toml::to_string(config)?)
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    fs::write(
+        &path,
+        format!("# `clew dev` writes this anew at each start.\n{}", toml::to_string(config)?),
+    )
+    .with_context(|| format!("cannot write {}", path.display()))?;
     Ok(home)
 }

@@ -46,7 +46,7 @@ pub fn status(app: &AppStatus) -> String {
     summary.fact("State", state(app));
     if let Some(progress) = app.progress.as_ref().filter(|progress| progress.total > 0) {
         summary
-            .fact("Tasks", tasks(progress))
+            .fact("Tasks", tasks(progress, app.outcome.is_some()))
             .fact("Memory", memory(progress))
             .fact("CPU", cpu(progress));
     }
@@ -120,12 +120,12 @@ fn state(app: &AppStatus) -> String {
     }
 }
 
-fn tasks(progress: &Progress) -> String {
+fn tasks(progress: &Progress, ended: bool) -> String {
     let Progress { total, running, succeeded, failed, retried, .. } = *progress;
     let rest = total.saturating_sub(running + succeeded + failed);
     let counts = [
         (running, "running"),
-        (rest, "to go"),
+        (rest, if ended { "did not finish" } else { "to go" }),
         (succeeded, "succeeded"),
         (failed, "failed"),
         (retried, "run again"),
@@ -141,6 +141,9 @@ fn tasks(progress: &Progress) -> String {
 fn memory(progress: &Progress) -> String {
     let asked = progress.task_resources.clone().unwrap_or_default().memory_bytes().max(1);
     match progress.peak_memory_bytes {
+        Some(peak) if peak > asked => {
+            format!("peak {}, beyond the {} asked for each task", Bytes(peak), Bytes(asked))
+        }
         Some(peak) => format!(
             "peak {} of {} asked for each task ({}%)",
             Bytes(peak),
@@ -165,7 +168,7 @@ fn failures(app: &AppStatus) -> String {
     let first = outcome.failures.first().filter(|failure| failure.task.is_some());
     text + match first.and_then(|failure| failure.exit.as_ref()).map(|exit| exit.cause()) {
         Some(Cause::OutOfMemory) => {
-            "help: ask for more with --memory, or let it grow with --grow-memory\n"
+            "help: ask for more with --memory, or let it grow further with --grow-memory=MAX\n"
         }
         _ => "",
     }

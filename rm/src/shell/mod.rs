@@ -4,7 +4,7 @@ mod handle;
 mod services;
 mod term;
 
-use std::{fs, mem, pin::pin, sync::Arc};
+use std::{fs, mem, path::PathBuf, pin::pin, sync::Arc};
 
 use clew_net::{Credentials, TokenSigner, not_leader};
 use clew_proto::Now;
@@ -24,6 +24,9 @@ use crate::{
 
 /// Inputs that may wait for the core. Beyond that, peers are held up by flow control.
 const INBOX: usize = 1024;
+/// Among the credentials, once their cluster has a store. Leading it from an empty one would stop
+/// every container, undo every revocation, and give new apps the ids and logs of old ones.
+pub const STORE_MARK_FILE: &str = "has-store";
 
 /// Serves until `stop`, then resigns so that a standby takes over at once. Calls `ready` once it
 /// listens and, without etcd, leads.
@@ -60,8 +63,18 @@ pub async fn run(
     let routes = services::routes(core, files.clone(), trust.clone());
     let (timeouts, limits) = (config.timeouts.clone(), config.limits.clone());
     let settings = Settings { address, store: store::describe(&config), timeouts, limits };
-    let mut shell =
-        Shell { settings, queues, tokens, registry, inbox, store, writer: None, seen_epoch: 0 };
+    let store_mark = config.credentials.join(STORE_MARK_FILE);
+    let mut shell = Shell {
+        settings,
+        queues,
+        tokens,
+        registry,
+        inbox,
+        store,
+        store_mark,
+        writer: None,
+        seen_epoch: 0,
+    };
 
     let result = tokio::select! {
         served = clew_net::serve(listener, &credentials, routes) => served.map_err(Error::from),
@@ -96,6 +109,7 @@ struct Shell {
     registry: Registry,
     inbox: mpsc::Receiver<Input>,
     store: Store,
+    store_mark: PathBuf,
     /// Set while this process leads.
     writer: Option<Writer>,
     /// The highest epoch that a node has named.
@@ -145,6 +159,13 @@ impl Shell {
             self.store.lead().await?
         };
         let writer = self.writer.insert(writer);
+        if records.is_empty() && self.store_mark.exists() {
+            return Err(StoreError(format!(
+                "{} is empty, but this cluster has had a store; check `dir` and [etcd], restore a \
+                 backup, or make a new cluster",
+                self.settings.store
+            )));
+        }
         let mut change = records.raise_epoch(self.seen_epoch).map_err(|reason| {
             StoreError(format!(
                 "its record \"cluster\" cannot be read: {reason}; run the release that wrote it, \
@@ -164,6 +185,11 @@ impl Shell {
                 turning_away(&mut self.inbox, &view, writer.commit(vec![change.clone()])).await;
         }
         view.set_trouble(None);
+        if !self.store_mark.exists()
+            && let Err(error) = clew_net::write_durably(&self.store_mark, &[])
+        {
+            tracing::warn!("cannot write {}: {error}", self.store_mark.display());
+        }
         let scheduler = clew_scheduler::build(&self.queues);
         let book = mem::take(&mut records.trust);
         Ok(Some((Cluster::recover(Now::real(), self.settings.clone(), scheduler, records), book)))

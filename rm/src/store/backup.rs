@@ -109,6 +109,11 @@ async fn read_store(config: &Config) -> Result<Backup, Error> {
 }
 
 fn write_file(backup: &Backup, path: &Path) -> io::Result<()> {
+    let is_backup =
+        || Ok::<_, io::Error>(path.is_file() && read_file(path)?.starts_with(ANY_HEADER));
+    if path.symlink_metadata().is_ok_and(|old| old.len() > 0 || !old.is_file()) && !is_backup()? {
+        return Err(io::Error::other("something that is not a backup is there"));
+    }
     let mut content = [HEADER, &backup.encode_to_vec()].concat();
     content.extend(checksum(&content).into_bytes());
     let path = std::path::absolute(path)?;

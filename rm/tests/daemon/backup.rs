@@ -55,6 +55,16 @@ async fn redb_is_not_backed_up_while_in_use() {
 }
 
 #[tokio::test]
+async fn a_backup_replaces_only_another_backup() {
+    let site = Site::redb();
+    backed_up(&site).await;
+    backup(&site.config, &site.path("backup")).await.unwrap();
+    fs::write(site.path("notes"), "kept").unwrap();
+    assert_says(&backup(&site.config, &site.path("notes")).await.unwrap_err(), "not a backup");
+    assert_eq!(fs::read(site.path("notes")).unwrap(), b"kept");
+}
+
+#[tokio::test]
 async fn a_damaged_backup_restores_nothing() {
     let (site, other) = (Site::redb(), Site::redb());
     backed_up(&site).await;

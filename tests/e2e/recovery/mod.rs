@@ -193,7 +193,8 @@ fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
     cluster.wait_json("app status 1", |app| app["progress"]["succeeded"] == 50);
     // Nothing shows when the master's next checkpoint is durable. It takes one every 200 ms.
     thread::sleep(Duration::from_secs(2));
-    cut_power(&cluster, &master_node_and_another(&cluster).0);
+    let (dead, _) = master_node_and_another(&cluster);
+    cut_power(&cluster, &dead);
     cluster.wait_json("app status 1", |app| app["attempt"] == 2);
     cluster.write("go", "");
     cluster.run("app wait 1").ok();

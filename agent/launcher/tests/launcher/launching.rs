@@ -61,7 +61,7 @@ fn the_tasks_own_path_finds_its_program() {
     let mut node = Node::start(Mode::User, "");
     let mut launch = node.command(&["greet", "hello"]);
     launch.env.push("PATH=/absent:/bin/sh:.".into());
-    launch.links.push(Link { name: "greet".into(), target: "/bin/echo".into() });
+    launch.links.push(Link { name: "greet".into(), target: "/bin/echo".into(), hard: false });
     let container = node.launch(launch, 1);
     assert_eq!(node.lines(container, 1), ["hello"]);
 }
@@ -79,7 +79,10 @@ fn a_launch_that_makes_no_sense_ends_its_container_and_no_other() {
         (|it| it.account.as_mut().unwrap().gid = u32::MAX, "not a user's or a group's id"),
         (|it| it.grant.as_mut().unwrap().resources = None, "no memory"),
         (|it| it.grant.as_mut().unwrap().user = "../x".into(), "name of a file"),
-        (|it| it.links.push(Link { name: "../x".into(), target: "/".into() }), "name of a file"),
+        (
+            |it| it.links.push(Link { name: "../x".into(), target: "/".into(), hard: false }),
+            "name of a file",
+        ),
     ];
     for (spoil, why) in cases {
         let container = node.begin("true", spoil);

@@ -52,7 +52,7 @@ fn tasks_run_on_with_no_nodemanager_and_the_next_hears_it_all() {
     let mut node = Node::start(Mode::User, "");
     node.send(Order::Epoch(7));
     node.send(Order::Epoch(5));
-    let links = vec![Link { name: "file".into(), target: "/".into() }];
+    let links = vec![Link { name: "file".into(), target: "/".into(), hard: false }];
     let container = node.begin("echo started; await go; exit 9", |it| {
         it.links = links.clone();
         it.grant.as_mut().unwrap().master = true;

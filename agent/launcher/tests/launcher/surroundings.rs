@@ -77,7 +77,8 @@ fn each_task_starts_in_a_clean_private_directory(mode: Mode) {
         "echo $(stat -c '%a %u' .) $(ls -A) $(cat input) >/dev/stdout
          case $CLEW_TASK_INDEX in 1) touch litter;; 2) rm input;; 3) chmod 0 .;; esac",
     );
-    launch.links = vec![Link { name: "input".into(), target: target.to_str().unwrap().into() }];
+    launch.links =
+        vec![Link { name: "input".into(), target: target.to_str().unwrap().into(), hard: false }];
     let container = node.launch(launch, 5);
     let clean = format!("700 {} input linked", node.site.account().uid);
     assert_eq!(node.lines(container, 5), [&*clean; 5]);

@@ -60,8 +60,8 @@ pub(super) struct Tally {
     pub apps: u64,
     pub running: u64,
     pub master_room: Amount,
-    /// How many of the running apps need each size for their largest task.
-    pub needs: BTreeMap<Amount, u64>,
+    /// How many of the running apps need each size for their largest task, beside each size of master.
+    pub needs: BTreeMap<(Amount, Amount), u64>,
 }
 
 impl Account {
@@ -209,6 +209,10 @@ impl Accounts {
     fn limit_user(&mut self, config: &QueueConfig, key: AccountKey) {
         let maximum = config.queues[self[key].books.queue].terms.user_maximum.as_ref();
         self.all[key].maximum = maximum.map(|maximum| Box::new(maximum.at_most(&self.scale)));
+    }
+
+    pub fn user_in(&self, queue: usize, user: &str) -> Option<AccountKey> {
+        self.users.get(&(queue, user.to_owned())).copied()
     }
 
     /// An account that is in no queue yet.
@@ -375,7 +379,8 @@ impl Accounts {
 impl Tally {
     /// Of one running app.
     pub fn seat(master: &Amount, need: &Amount) -> Self {
-        Self { apps: 0, running: 1, master_room: master.clone(), needs: [(need.clone(), 1)].into() }
+        let needs = [((need.clone(), master.clone()), 1)].into();
+        Self { apps: 0, running: 1, master_room: master.clone(), needs }
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -2,8 +2,10 @@
 
 use clew_proto::{plural, v1};
 
-use super::{Engine, filter::Filter, locality::Locality};
-use crate::{Admission, AppKey, Identity, Refusal, RefusalKind, amount::Amount};
+use super::{
+    Engine, accounts::AccountKey, apps::App, filter::Filter, locality::Locality, nodes::Nodes,
+};
+use crate::{Admission, AppKey, Identity, NodeKey, Refusal, RefusalKind, amount::Amount};
 
 /// Containers of one gang.
 const LARGEST_GANG: u64 = 10_000;
@@ -21,6 +23,24 @@ pub(super) fn size_at_once(ask: &v1::Ask) -> Amount {
     size(ask).times(count_at_once(ask))
 }
 
+/// The nodes that an ask could ever take.
+struct Scope {
+    filter: Filter,
+    strict: Option<Box<Locality>>,
+}
+
+impl Scope {
+    fn of(ask: &v1::Ask) -> Self {
+        let strict = ask.placement.as_ref().filter(|it| it.strict).and_then(Locality::of);
+        Self { filter: Filter::of(ask), strict }
+    }
+
+    fn allows(&self, nodes: &Nodes, key: NodeKey) -> bool {
+        self.filter.permits(&nodes[key].facts)
+            && self.strict.as_ref().is_none_or(|it| it.names(nodes, key))
+    }
+}
+
 impl Engine {
     pub(super) fn choose_queue(&self, request: &Admission<'_>) -> Result<usize, Refusal> {
         let queue = match request.queue {
@@ -34,8 +54,39 @@ impl Engine {
             self.check_feasible(queue, ask, "a container")?;
             let both = size(&master).plus(&size_at_once(ask));
             self.check_maximums(queue, &both, "the master with its first work")?;
+            self.check_gang_beside(&size(&master), ask)?;
         }
         Ok(queue)
+    }
+
+    /// The master takes room too, on whichever node that costs the gang least.
+    fn check_gang_beside(&self, master: &Amount, ask: &v1::Ask) -> Result<(), Refusal> {
+        let (size, count, scope) = (size(ask), count_at_once(ask), Scope::of(ask));
+        let mut losses = self.nodes.large_enough(master).map(|(key, node)| {
+            let left = node.capacity.minus(master);
+            let lost = size.copies_in(&node.capacity) - size.copies_in(&left);
+            if scope.allows(&self.nodes, key) { lost } else { 0 }
+        });
+        let Some(first) = losses.next().filter(|_| count > 1) else { return Ok(()) };
+        let places = self.places(&size, &scope, count.saturating_add(first));
+        match [first].into_iter().chain(losses).any(|lost| places.saturating_sub(lost) >= count) {
+            true => Ok(()),
+            false => Err(RefusalKind::NoNode.because(format!(
+                "the gang needs {count} containers of {size}; the nodes can hold {places}, \
+                 but not beside its master of {master}"
+            ))),
+        }
+    }
+
+    /// How many of `size` the empty nodes would hold. It counts no further than it must.
+    fn places(&self, size: &Amount, scope: &Scope, enough: u64) -> u64 {
+        let mut places = 0u64;
+        let nodes = self.nodes.large_enough(size);
+        nodes.filter(|(key, _)| scope.allows(&self.nodes, *key)).any(|(_, node)| {
+            places = places.saturating_add(size.copies_in(&node.capacity));
+            places >= enough
+        });
+        places
     }
 
     pub(super) fn choose_move(
@@ -52,7 +103,25 @@ impl Engine {
         }
         let both = app.need.plus(&app.seat.clone().unwrap_or_default());
         self.check_maximums(queue, &both, "the master with its largest work")?;
+        self.check_room_for(app, queue)?;
         Ok(queue)
+    }
+
+    /// Whether the accounts that an app would enter can take it as it is.
+    fn check_room_for(&self, app: &App, leaf: usize) -> Result<(), Refusal> {
+        let (accounts, used) = (&self.accounts, &self.accounts[app.account].used);
+        self.check_maximums(leaf, used, "what the app holds")?;
+        let parent = accounts.user_in(leaf, &app.user).unwrap_or(accounts.queues[leaf]);
+        let is_new = |&key: &AccountKey| accounts.path(app.account).all(|old| old != key);
+        for key in accounts.path(parent).filter(is_new) {
+            let reason = match self.limit_on_running(key).filter(|_| app.seat.is_some()) {
+                Some(limit) => self.limit_reason(key, limit),
+                None if accounts[key].has_room_for(used) => continue,
+                None => format!("the app holds {used}, and {}", self.maximum_reason(key)),
+            };
+            return Err(RefusalKind::Full.because(reason));
+        }
+        Ok(())
     }
 
     fn check_entry(
@@ -92,15 +161,17 @@ impl Engine {
         ask: &v1::Ask,
         what: &str,
     ) -> Result<(), Refusal> {
-        let (filter, size, count) = (Filter::of(ask), size(ask), count_at_once(ask));
-        let locality = ask.placement.as_ref().and_then(Locality::of).filter(|it| it.strict);
+        let (scope, size, count) = (Scope::of(ask), size(ask), count_at_once(ask));
         let invalid = |message: String| Err(RefusalKind::Invalid.because(message));
-        if let Some(bad) = filter.constraints.iter().find(|it| !it.is_well_formed()) {
+        if let Some(bad) = scope.filter.constraints.iter().find(|it| !it.is_well_formed()) {
             return invalid(format!(
                 "`{bad}` is not a constraint; use KEY, !KEY, KEY=VALUE or KEY!=VALUE"
             ));
         }
-        if locality.as_ref().is_some_and(|it| it.node_names.is_empty() && it.rack_names.is_empty())
+        if scope
+            .strict
+            .as_ref()
+            .is_some_and(|it| it.node_names.is_empty() && it.rack_names.is_empty())
         {
             return invalid("a strict placement must name a node or a rack".into());
         }
@@ -111,7 +182,7 @@ impl Engine {
         }
         self.check_container(queue, &size, what)?;
         self.check_maximums(queue, &size.times(count), if count > 1 { "the gang" } else { what })?;
-        self.check_nodes(&size, count, &filter, locality.as_deref(), what)
+        self.check_nodes(&size, count, &scope, what)
     }
 
     /// A percentage means nothing until there is a node, and the open nodes may be few just now.
@@ -155,24 +226,14 @@ impl Engine {
         &self,
         size: &Amount,
         count: u64,
-        filter: &Filter,
-        strict: Option<&Locality>,
+        scope: &Scope,
         what: &str,
     ) -> Result<(), Refusal> {
-        let allowed = |key| {
-            filter.permits(&self.nodes[key].facts)
-                && strict.is_none_or(|it| it.names(&self.nodes, key))
-        };
-        let mut places = 0u64;
-        let mut nodes = self.nodes.large_enough(size).filter(|(key, _)| allowed(*key));
-        let enough = nodes.any(|(_, node)| {
-            places = places.saturating_add(size.copies_in(&node.capacity));
-            places >= count
-        });
-        if enough || self.nodes.len() == 0 {
+        let (places, Scope { filter, strict }) = (self.places(size, scope, count), scope);
+        if places >= count || self.nodes.len() == 0 {
             return Ok(());
         }
-        let nodes = self.nodes.iter().filter(|(key, _)| allowed(*key));
+        let nodes = self.nodes.iter().filter(|(key, _)| scope.allows(&self.nodes, *key));
         let largest = nodes
             .map(|(_, node)| &node.capacity)
             .max_by(|a, b| a.closes(size).total_cmp(&b.closes(size)).then_with(|| a.cmp(b)));

@@ -37,10 +37,12 @@ impl Engine {
             State::Idle => Vec::new(),
             State::Gated => Vec::from_iter(self.gate_reason(key)),
             State::InLine(_) | State::Asleep(_) => {
-                let count = ask.at_once();
-                let limit =
-                    self.accounts.limit_against(ask.account, &self.size_of(key).times(count));
+                let whole = self.size_of(key).times(ask.at_once());
+                let limit = self.accounts.limit_against(ask.account, &whole);
                 let mut reasons = Vec::from_iter(limit.map(|limit| self.maximum_reason(limit)));
+                if limit.is_some_and(|limit| !whole.fits(&self.ceiling(limit))) {
+                    reasons.push(format!("it needs {whole} at once, so that maximum must rise"));
+                }
                 reasons.extend(self.claim_reason(now, key));
                 if limit.is_none() {
                     reasons.extend(self.node_reasons(key));
@@ -63,9 +65,17 @@ impl Engine {
     fn gate_reason(&self, key: AskKey) -> Option<String> {
         let first = self.first_at_gate(key);
         let (holder, limit) = self.limit_on_start(first)?;
+        let reason = self.limit_reason(holder, limit);
+        Some(match self.accounts[self.asks[first].account].role {
+            Role::App { id, .. } if first != key => format!("{reason}; app {} starts next", id.0),
+            _ => reason,
+        })
+    }
+
+    pub(super) fn limit_reason(&self, holder: AccountKey, limit: Limit) -> String {
         let (who, tally) = (self.account_name(holder), &self.accounts[holder].books.tally);
         let held = &tally.master_room;
-        let reason = match limit {
+        match limit {
             Limit::RunningApps(most) => format!("{who} runs its limit of {}", plural(most, "app")),
             Limit::MasterShare(most) => {
                 format!("masters in {who} hold {held}, and may have {most}")
@@ -74,14 +84,10 @@ impl Engine {
                 "masters in {who} hold {held} of {}, and one more would leave no room for work of {task}",
                 self.ceiling(holder)
             ),
-        };
-        Some(match self.accounts[self.asks[first].account].role {
-            Role::App { id, .. } if first != key => format!("{reason}; app {} starts next", id.0),
-            _ => reason,
-        })
+        }
     }
 
-    fn maximum_reason(&self, key: AccountKey) -> String {
+    pub(super) fn maximum_reason(&self, key: AccountKey) -> String {
         let (who, account) = (self.account_name(key), &self.accounts[key]);
         let most = account.maximum.as_deref().unwrap_or(&self.accounts.scale);
         let gathering = match account.books.confined_claims {
@@ -101,9 +107,14 @@ impl Engine {
             count => format!("room is reserved for {count}, the first on {node}"),
         };
         let living = victims.map(|&it| &self.containers[it]).filter(|it| !it.stopping);
-        Some(match living.filter_map(|it| it.kill_at).min().map(|at| at.saturating_sub(now)) {
+        let doomed = living.filter_map(|it| it.kill_at);
+        Some(match doomed.clone().min().map(|at| at.saturating_sub(now)) {
             Some(left) => {
-                format!("{room}; {others} must end, and preemption begins in {}", Span(left))
+                let count = doomed.count();
+                format!(
+                    "{room}; {others} must end, and preemption of {count} begins in {}",
+                    Span(left)
+                )
             }
             None => format!("{room}; {others} must end first"),
         })
@@ -141,7 +152,7 @@ impl Engine {
                 }
                 Obstacle::Reserved => "the free room is reserved".into(),
                 Obstacle::KeptForTasks => {
-                    "kept free of masters, for tasks that need the room".into()
+                    "a master there would leave no node for a task, which may be this app's".into()
                 }
                 Obstacle::None if ask.gang => {
                     format!("room for {places} of the {} that must start together", ask.outstanding)

@@ -123,6 +123,7 @@ impl Engine {
         let (app, size) = (&self.apps[self.asks[ask].app], self.size_of(ask));
         let queue = self.accounts[app.account].books.queue;
         let leaf = self.accounts.queues[queue];
+        let has_running_app = self.accounts[leaf].books.tally.running > 0;
         let over_share = |key: AccountKey, whole: &Amount| {
             let books = &self.accounts[key].books;
             let most = whole.scaled(self.config.queues[books.queue].terms.master_share().0);
@@ -131,13 +132,7 @@ impl Engine {
         };
         self.accounts.path(app.account).skip(1).find_map(|key| {
             let (account, ceiling) = (&self.accounts[key], self.ceiling(key));
-            let (tally, terms) =
-                (&account.books.tally, &self.config.queues[account.books.queue].terms);
-            let most = match account.role {
-                Role::User { .. } => terms.user_max_running_apps,
-                Role::Queue { .. } | Role::App { .. } => terms.max_running_apps,
-            };
-            let count = most.filter(|most| tally.running >= *most).map(Limit::RunningApps);
+            let tally = &account.books.tally;
             // The masters of other queues cannot keep a queue from its own part.
             let shared = || match account.parent {
                 None => over_share(leaf, &self.accounts[leaf].books.steady)
@@ -146,12 +141,26 @@ impl Engine {
             };
             let crowded = || {
                 let left = ceiling.minus(&tally.master_room).minus(size);
-                let mut needs = tally.needs.keys().rev().chain([&app.need]);
-                let need = needs.find(|need| !need.fits(&left) && need.fits(&ceiling));
-                need.filter(|_| tally.running > 0).cloned().map(Limit::RoomToWork)
+                // Nor can their tasks keep its first app out. That app has room to work, so it ends.
+                let others = tally.needs.keys().rev().filter(|_| has_running_app);
+                let mut needs =
+                    others.map(|(need, master)| (need, master)).chain([(&app.need, size)]);
+                let need = needs
+                    .find(|(need, master)| !need.fits(&left) && need.plus(master).fits(&ceiling));
+                need.filter(|_| tally.running > 0).map(|(need, _)| Limit::RoomToWork(need.clone()))
             };
-            count.or_else(shared).or_else(crowded).map(|limit| (key, limit))
+            self.limit_on_running(key).or_else(shared).or_else(crowded).map(|limit| (key, limit))
         })
+    }
+
+    pub(super) fn limit_on_running(&self, key: AccountKey) -> Option<Limit> {
+        let account = &self.accounts[key];
+        let terms = &self.config.queues[account.books.queue].terms;
+        let most = match account.role {
+            Role::User { .. } => terms.user_max_running_apps,
+            Role::Queue { .. } | Role::App { .. } => terms.max_running_apps,
+        };
+        most.filter(|most| account.books.tally.running >= *most).map(Limit::RunningApps)
     }
 
     /// The most that an account can ever hold.
@@ -192,7 +201,7 @@ impl Engine {
     pub(super) fn master_may_take(&self, ask: AskKey, node: NodeKey) -> bool {
         let room = self.nodes[node].room_for_tasks();
         let left = room.minus(self.size_of(ask));
-        let needs = self.accounts[self.accounts.root()].books.tally.needs.keys();
+        let needs = self.accounts[self.accounts.root()].books.tally.needs.keys().map(|it| &it.0);
         needs.filter(|need| !need.fits(&left) && need.fits(&room)).all(|need| {
             let mut others = self.nodes.large_enough(need).filter(|(other, _)| *other != node);
             others.any(|(_, it)| it.closed.is_none() && need.fits(&it.room_for_tasks()))

@@ -157,3 +157,41 @@ fn nothing_is_refused_because_nodes_are_closed_or_yet_to_come() {
         assert!(admit(model, &["ann"], "a", tasks(1, size(3, 3))).is_ok());
     });
 }
+
+#[test]
+fn a_gang_must_fit_beside_its_master() {
+    each_policy("", 2, 4, |model| {
+        let gang = || tasks(4, size(2, 1)).gang();
+        let refusal = admit(model, &["ann"], "", gang()).unwrap_err();
+        assert!(
+            refusal.message.ends_with("can hold 4, but not beside its master of 1 GiB, 0 CPUs")
+        );
+        model.add_node(Node::new("small", "r9", size(1, 1)));
+        assert!(admit(model, &["ann"], "", gang()).is_ok());
+    });
+}
+
+#[test]
+fn a_move_takes_no_queue_past_its_limits() {
+    let queues = r#"queue = [
+        { name = "open" },
+        { name = "small", maximum = { cpus = 3 } },
+        { name = "single", max_running_apps = 1 },
+        { name = "each", user_maximum = { cpus = 3 } },
+    ]"#;
+    each_policy(queues, 2, 8, |model| {
+        let [first, second] = [(); 2].map(|()| model.submit("open", "ann", size(1, 0), units(2)));
+        model.settle();
+        let who = Identity { user: "ann", groups: &[], admin: false };
+        for (queue, why) in [
+            ("small", "queue root.small holds 3 GiB, 2 CPUs of its maximum of 3 CPUs"),
+            ("single", "queue root.single runs its limit of 1 app"),
+            ("each", "user ann in queue root.each holds 3 GiB, 2 CPUs of its maximum of 3 CPUs"),
+        ] {
+            model.scheduler.check_move(first, who, queue).unwrap();
+            model.move_app(first, &format!("root.{queue}"));
+            let refusal = model.scheduler.check_move(second, who, queue).unwrap_err();
+            assert!(refusal.message.ends_with(why), "{refusal:?}");
+        }
+    });
+}

@@ -3,7 +3,7 @@
 use crate::{model::*, work::*};
 
 #[test]
-fn ten_jobs_finish_in_room_for_four_with_a_master_share_below_one_master() {
+fn s1_ten_jobs_finish_in_room_for_four_with_a_master_share_below_one_master() {
     each_policy(r#"queue = [{ name = "a", master_share = "10%" }]"#, 1, 4, |model| {
         let work = units(3).lasting(secs(1));
         let apps = [(); 10].map(|()| model.submit("a", "ann", size(1, 1), work.clone()));
@@ -68,6 +68,28 @@ fn masters_leave_room_for_a_gang() {
             );
         }
         assert!(model.run_until(secs(60), |it| it.apps.is_empty()).is_some());
+    });
+}
+
+#[test]
+fn a_gang_that_can_never_start_holds_no_other_app_back() {
+    each_policy("", 2, 4, |model| {
+        model.submit("default", "ann", size(1, 0), tasks(4, size(2, 1)).gang());
+        model.settle();
+        let other = model.submit("default", "bob", size(1, 0), units(1));
+        model.settle();
+        assert_eq!(model.held(other), 1);
+    });
+}
+
+#[test]
+fn work_that_needs_the_whole_cluster_does_not_keep_another_queue_from_its_guarantee() {
+    each_policy(r#"queue = [{ name = "a", guarantee = "50%" }, { name = "b" }]"#, 2, 4, |model| {
+        let gang = model.submit("b", "ann", size(1, 0), tasks(7, size(1, 1)).gang());
+        model.settle();
+        assert_eq!(model.held(gang), 7);
+        let late = model.submit("a", "bob", size(1, 0), units(1));
+        assert!(model.run_until(secs(60), |it| it.held(late) == 1).is_some());
     });
 }
 

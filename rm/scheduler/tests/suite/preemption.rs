@@ -18,7 +18,7 @@ fn notice_comes_first_and_the_guarantee_is_back_when_the_grace_ends() {
         model.run(secs(4));
         assert_eq!((model.seen.notices, model.seen.kills), (8, 0));
         let why = model.why(owner);
-        assert!(why[0].ends_with("must end, and preemption begins in 6s"), "{why:?}");
+        assert!(why[0].ends_with("must end, and preemption of 8 begins in 6s"), "{why:?}");
         assert_eq!(model.run_until(secs(7), |it| it.held(owner) == 8), Some(secs(6)));
 
         model.run(secs(600));
@@ -49,7 +49,7 @@ fn short_tasks_give_way_at_once_and_lose_no_work() {
 }
 
 #[test]
-fn a_large_claimant_takes_the_fewest_on_one_node_and_gets_their_room() {
+fn s3_a_large_claimant_takes_the_fewest_on_one_node_and_gets_their_room() {
     each_policy(QUEUES, 4, 4, |model| {
         let borrower = model.start("borrower", units(MANY));
         model.run(secs(1));
