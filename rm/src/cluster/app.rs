@@ -1,15 +1,13 @@
 //! An app, its attempt and its master's session.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use clew_proto::{
     AppId, ContainerId, Now, clip,
     v1::{AppEvent, Ask, Resources, Submission},
 };
 use clew_scheduler::{AppKey, AskKey, ContainerKey, NodeKey};
+use rustc_hash::FxHashSet;
 
 use super::{CallId, News, StreamId, check::TEXT_BYTES};
 use crate::records::{AppRecord, CheckpointRecord};
@@ -22,8 +20,8 @@ pub const OUTSTANDING: u64 = 1 << 20;
 pub struct App {
     /// Its `nodes` are filled in only when it is stored.
     pub record: AppRecord,
-    pub nodes: BTreeSet<NodeKey>,
-    pub containers: BTreeSet<ContainerKey>,
+    pub nodes: FxHashSet<NodeKey>,
+    pub containers: FxHashSet<ContainerKey>,
     pub allocated: Resources,
     pub phase: Phase,
     pub session: Option<Box<Session>>,
@@ -81,7 +79,7 @@ pub struct Session {
     pub stream: StreamId,
     pub asks: BTreeMap<u32, AskKey>,
     /// Gathered during the turn.
-    pub news: News,
+    pub news: Option<Box<News>>,
     /// The news waits until every node has said what it holds.
     pub held_back: bool,
     /// Containers that the master holds and that no node has claimed yet; true if it has released
@@ -102,8 +100,8 @@ impl App {
         Box::new(Self {
             attempts_over: record.attempt.saturating_sub(record.master.is_some().into()),
             record,
-            nodes: BTreeSet::new(),
-            containers: BTreeSet::new(),
+            nodes: FxHashSet::default(),
+            containers: FxHashSet::default(),
             allocated: Resources::default(),
             phase,
             session: None,

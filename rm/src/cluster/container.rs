@@ -1,7 +1,7 @@
 //! Containers, from their grant until their node reports their end.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     ops::{Index, IndexMut},
     time::Duration,
 };
@@ -11,6 +11,7 @@ use clew_proto::{
     v1::{Assignment, Exit, Grant, Resources, Stop, Usage},
 };
 use clew_scheduler::{Arena, ContainerKey, NodeKey};
+use rustc_hash::FxHashMap;
 
 use super::{app::App, node::Node};
 
@@ -42,7 +43,7 @@ pub struct Container {
 #[derive(Default)]
 pub struct Containers {
     arena: Arena<ContainerKey, Container>,
-    keys: HashMap<ContainerId, ContainerKey>,
+    keys: FxHashMap<ContainerId, ContainerKey>,
     /// The grants that can expire. Ids rise with time, so the first is the next to.
     unused: BTreeMap<ContainerId, Duration>,
     /// Ends that no master was there to hear.

@@ -60,7 +60,7 @@ pub enum Effect {
     },
     ToMaster {
         stream: StreamId,
-        news: News,
+        news: Box<News>,
     },
     /// Replaces any status that the watcher has not read yet.
     ToWatcher {

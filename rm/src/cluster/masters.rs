@@ -138,7 +138,7 @@ impl Cluster {
         let session = Session {
             stream,
             asks: BTreeMap::new(),
-            news: News { rest, ..News::default() },
+            news: Some(Box::new(News { rest, ..News::default() })),
             held_back: fresh.is_some() && app.record.attempt > 1 && self.recovery.is_active(),
             unclaimed: BTreeMap::new(),
         };

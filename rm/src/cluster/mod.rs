@@ -34,6 +34,7 @@ use std::{
 
 use clew_proto::{AppId, ContainerId, Now, v1::NodeOrders};
 use clew_scheduler::{AppKey, Arena, AskKey, NodeKey, Proposal, Scheduler};
+use rustc_hash::FxHashMap;
 use tonic::Status;
 
 use self::{
@@ -65,7 +66,8 @@ pub struct Settings {
     pub limits: Limits,
 }
 
-/// The hash maps are for lookups only, and are never iterated.
+/// Hash maps with the standard hasher, whose keys users choose, are never iterated. The others are
+/// in the same order in every run.
 pub struct Cluster {
     settings: Settings,
     scheduler: Box<dyn Scheduler + Send>,
@@ -75,7 +77,8 @@ pub struct Cluster {
     /// Nobody's silence counts from before this.
     awake_since: Duration,
 
-    apps: BTreeMap<AppId, Box<App>>,
+    apps: FxHashMap<AppId, Box<App>>,
+    app_ids: BTreeSet<AppId>,
     last_app: AppId,
     live_apps: Arena<AppKey, AppId>,
     /// How many of those each user has.
@@ -99,7 +102,7 @@ pub struct Cluster {
     /// The latest proposal that the ledger refused.
     unsound: Option<Proposal>,
 
-    streams: HashMap<StreamId, Stream>,
+    streams: FxHashMap<StreamId, Stream>,
     recovery: Recovery,
     journal: Journal,
     deadlines: Deadlines,
@@ -132,7 +135,8 @@ impl Cluster {
             leader_since_ms: now.unix_ms,
             now,
             awake_since: now.uptime,
-            apps: BTreeMap::new(),
+            apps: FxHashMap::default(),
+            app_ids: BTreeSet::new(),
             last_app: AppId(record.last_app),
             live_apps: Arena::default(),
             live_apps_of: HashMap::new(),
@@ -149,7 +153,7 @@ impl Cluster {
             containers: Containers::default(),
             last_container: ContainerId::new(record.epoch, 0),
             unsound: None,
-            streams: HashMap::new(),
+            streams: FxHashMap::default(),
             recovery: Recovery::default(),
             journal: Journal::default(),
             deadlines: Deadlines::default(),

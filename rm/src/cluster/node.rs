@@ -12,6 +12,7 @@ use clew_proto::{
     v1::{Assignment, Enforcement, NodeAddress, NodeHealth, Resources},
 };
 use clew_scheduler::{Closed, ContainerKey, NodeSpec};
+use rustc_hash::FxHashSet;
 
 use super::{StreamId, amounts, container::Container};
 use crate::records::NodeRecord;
@@ -39,7 +40,7 @@ pub struct Node {
     /// Why it is avoided for those.
     pub avoided: Option<String>,
 
-    pub containers: BTreeSet<ContainerKey>,
+    pub containers: FxHashSet<ContainerKey>,
     pub masters: usize,
     pub allocated: Resources,
     taken: BTreeMap<String, BTreeSet<u32>>,
@@ -76,7 +77,7 @@ impl Node {
             drain: None,
             faults: Vec::new(),
             avoided: None,
-            containers: BTreeSet::new(),
+            containers: FxHashSet::default(),
             masters: 0,
             allocated: Resources::default(),
             taken: BTreeMap::new(),

@@ -121,7 +121,7 @@ impl Cluster {
     pub(super) fn news_for(&mut self, app: AppId) -> Option<&mut News> {
         let session = self.apps.get_mut(&app)?.session.as_mut()?;
         self.with_news.insert(app);
-        Some(&mut session.news)
+        Some(session.news.get_or_insert_default())
     }
 
     pub(super) fn send_orders(&mut self) {
@@ -136,7 +136,7 @@ impl Cluster {
         for app in mem::take(&mut self.with_news) {
             let session = self.apps.get_mut(&app).and_then(|app| app.session.as_mut());
             if let Some(session) = session.filter(|session| !session.held_back) {
-                let (stream, news) = (session.stream, mem::take(&mut session.news));
+                let (stream, news) = (session.stream, session.news.take().unwrap_or_default());
                 self.effects.push_back(Effect::ToMaster { stream, news });
             }
         }

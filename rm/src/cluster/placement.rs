@@ -117,7 +117,7 @@ impl Cluster {
         let (want, node) = (&mut self.wants[ask], &self.nodes[node_key]);
         want.granted += 1;
         let (id, master) = (want.app, want.master);
-        let app = self.apps.get_mut(&id).expect("an ask's app is known");
+        let app = &self.apps[&id];
         let container = Container {
             id: self.last_container,
             app: id,
@@ -136,8 +136,7 @@ impl Cluster {
         };
         if let (false, Link::Connected { key, .. }) = (master, &node.link) {
             let grant = (container.grant(app, node), key.clone());
-            app.session.as_mut().expect("asks end with their session").news.grants.push(grant);
-            self.with_news.insert(id);
+            self.news_for(id).expect("asks end with their session").grants.push(grant);
         }
         let key = self.book(container);
         self.scheduler.granted(self.now, key, ask, node_key);

@@ -14,6 +14,7 @@ use clew_proto::{
     },
 };
 use clew_scheduler::{AskKey, ContainerKey, NodeKey};
+use rustc_hash::FxHashSet;
 use tonic::Status;
 
 use super::{
@@ -51,7 +52,8 @@ impl Cluster {
                     || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
                 && (filter.states.is_empty() || filter.states.contains(&app_state(app).into()))
         };
-        let apps = self.apps.range(..AppId(before)).rev().filter(|(_, app)| chosen(app));
+        let apps = self.app_ids.range(..AppId(before)).rev().map(|id| (id, &self.apps[id]));
+        let apps = apps.filter(|(_, app)| chosen(app));
         let listed = apps.take(limit).map(|(&id, app)| {
             let mut status = summary(id, app);
             status.outcome.iter_mut().for_each(abridge);
@@ -119,7 +121,7 @@ impl Cluster {
     }
 
     fn problems(&self) -> Vec<String> {
-        let set_aside = self.apps.iter().filter_map(|(id, app)| match &app.phase {
+        let set_aside = self.app_ids.iter().filter_map(|id| match &self.apps[id].phase {
             Phase::SetAside(why) => Some((id, why)),
             _ => None,
         });
@@ -168,7 +170,8 @@ impl Cluster {
             // The last tells of the outcome.
             events.pop();
         }
-        let nodes = app.nodes.iter().map(|&node| self.nodes[node].address()).collect();
+        let mut nodes = Vec::from_iter(app.nodes.iter().map(|&node| self.nodes[node].address()));
+        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         AppStatus { waiting, events, nodes, ..summary(id, app) }
     }
 
@@ -243,7 +246,7 @@ impl Cluster {
 
     fn describe_containers(
         &self,
-        keys: &BTreeSet<ContainerKey>,
+        keys: &FxHashSet<ContainerKey>,
         limit: usize,
     ) -> Vec<ContainerStatus> {
         let mut containers: Vec<_> =

@@ -140,6 +140,7 @@ impl Cluster {
         self.last_app = self.last_app.max(id);
         self.submitted.insert(app.submission_key(), id);
         self.apps.insert(id, app);
+        self.app_ids.insert(id);
     }
 
     pub(super) fn app_mut(&mut self, id: AppId) -> &mut App {
@@ -247,6 +248,7 @@ impl Cluster {
 
     fn forget_app(&mut self, id: AppId) {
         let app = self.apps.remove(&id).expect("the app is known");
+        self.app_ids.remove(&id);
         self.submitted.remove(&app.submission_key());
         self.journal.mark(Dirty::App(id));
     }

@@ -187,7 +187,7 @@ fn a_leader_that_hears_no_node_at_all_calls_an_election_and_gives_none_up() {
 
 #[test]
 fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
-    let cluster = cluster(2);
+    let mut cluster = cluster(2);
     let script = format!(r#"[ $CLEW_TASK_INDEX -lt 50 ] || {{ {UNTIL_GO}; }}; {NOTED}"#);
     cluster.sh("run --detach --tasks 54", &script).ok();
     cluster.wait_json("app status 1", |app| app["progress"]["succeeded"] == 50);
@@ -200,6 +200,8 @@ fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
     cluster.run("app wait 1").ok();
     assert_each_once(&fs::read_to_string(cluster.path("ran")).unwrap(), 54);
     assert_eq!(cluster.json("app status 1")["failed_attempts"], 0);
+    // To sweep its cgroups, which a real power cut would not have left.
+    cluster.restart(&dead);
 }
 
 #[test]

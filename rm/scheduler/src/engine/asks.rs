@@ -1,6 +1,6 @@
 //! Asks, and where each one waits.
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
 use super::{
     Engine, Timer, accounts::AccountKey, admission::size_at_once, claims::ClaimKey, filter::Filter,
@@ -184,7 +184,7 @@ impl Engine {
     pub(super) fn sleep(&mut self, ask: AskKey, until: Option<Duration>) -> Nap {
         let nap = Nap { ask, serial: self.next_serial() };
         self.set_state(ask, State::Asleep(nap.serial));
-        self.timers.extend(until.map(|at| Reverse((at, Timer::Wake(nap)))));
+        self.timers.extend(until.map(|at| (at, Timer::Wake(nap))));
         nap
     }
 

@@ -96,12 +96,12 @@ impl Engine {
             }
         }
         let give_up_at = if claim.ground.is_firm() {
-            self.timers.push(Reverse((kill_at, Timer::Kill(key, claim.serial))));
+            self.timers.insert((kill_at, Timer::Kill(key, claim.serial)));
             kill_at + PATIENCE
         } else {
             self.now + PATIENCE * (1 << self.asks[claim.ask].misses.min(MOST_DOUBLINGS))
         };
-        self.timers.push(Reverse((give_up_at, Timer::GiveUp(key, claim.serial))));
+        self.timers.insert((give_up_at, Timer::GiveUp(key, claim.serial)));
     }
 
     fn enlist(&mut self, claim: ClaimKey, key: ContainerKey) {

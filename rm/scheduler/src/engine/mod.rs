@@ -27,8 +27,7 @@ mod status;
 mod victims;
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeSet, BinaryHeap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -77,8 +76,9 @@ pub(crate) struct Engine {
     pardoned: BTreeSet<ContainerKey>,
     offer: Offer,
     outbox: VecDeque<Proposal>,
-    /// A timer that has lost its meaning stays until it comes to the top.
-    timers: BinaryHeap<Reverse<(Duration, Timer)>>,
+    /// A timer that has lost its meaning stays until it is the first. They come nearly in order, so
+    /// a tree is touched only at its two ends, where a heap would be all over.
+    timers: BTreeSet<(Duration, Timer)>,
     /// Names naps and claims, whose keys are reused.
     serial: u64,
     nodes_changed: bool,
@@ -122,7 +122,7 @@ impl Engine {
             pardoned: BTreeSet::new(),
             offer: Offer::default(),
             outbox: VecDeque::new(),
-            timers: BinaryHeap::new(),
+            timers: BTreeSet::new(),
             serial: 0,
             nodes_changed: false,
             rescale_at: None,
@@ -150,7 +150,7 @@ impl Engine {
     }
 
     fn next_time(&self) -> Option<Duration> {
-        let timer = self.timers.peek().map(|timer| timer.0.0);
+        let timer = self.timers.first().map(|timer| timer.0);
         let review = self.review.due().filter(|_| self.wanting > 0);
         [timer, review, self.hope_at, self.rescale_at].into_iter().flatten().min()
     }
@@ -161,7 +161,7 @@ impl Engine {
     }
 
     fn fire_timers(&mut self) {
-        while let Some(&Reverse((at, timer))) = self.timers.peek() {
+        while let Some(&(at, timer)) = self.timers.first() {
             let meaningful = match timer {
                 Timer::Wake(nap) => nap.lasts(&self.asks),
                 Timer::Kill(key, serial) | Timer::GiveUp(key, serial) => {
@@ -171,7 +171,7 @@ impl Engine {
             if meaningful && at > self.now {
                 return;
             }
-            self.timers.pop();
+            self.timers.pop_first();
             match timer {
                 _ if !meaningful => {}
                 Timer::Wake(nap) => self.wake(nap),
