@@ -1,8 +1,8 @@
 //! What the daemons and a master cost while they wait.
 
-use std::{thread, time::Duration};
+use std::{collections::BTreeSet, thread, time::Duration};
 
-use procfs::process::Process;
+use procfs::process::{MMapPath, MemoryPageFlags, PageInfo, Process};
 
 use crate::clew;
 
@@ -17,10 +17,10 @@ pub fn idle() {
     thread::sleep(IDLE);
     let cpu: Duration = pids.iter().zip(before).map(|(pid, before)| cpu_time(*pid) - before).sum();
     let resident = pids.map(resident_mb);
-    println!(
-        "resident: ResourceManager, agent and launcher {resident:.1?}, {:.1} MB in all",
-        resident.iter().sum::<f64>()
-    );
+    println!("resident: ResourceManager, agent and launcher {resident:.1?} MB");
+    let frames: BTreeSet<_> = pids.into_iter().flat_map(page_frames).collect();
+    let together = (frames.len() as u64 * procfs::page_size()) as f64 / 1e6;
+    println!("together, with each page counted once: {together:.1} MB");
     println!("CPU: {:.3}% of a core", 100.0 * cpu.as_secs_f64() / IDLE.as_secs_f64());
 }
 
@@ -40,6 +40,22 @@ pub fn array() {
 /// Pages of the binary that the processes share count for each.
 fn resident_mb(pid: i32) -> f64 {
     Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() as f64 * 1024.0 / 1e6
+}
+
+/// The physical pages that a process has mapped.
+fn page_frames(pid: i32) -> Vec<u64> {
+    let (process, size) = (Process::new(pid).unwrap(), procfs::page_size());
+    let mut pages = process.pagemap().unwrap();
+    let maps = process.maps().unwrap().into_iter().filter(|map| map.pathname != MMapPath::Vsyscall);
+    let ranges = maps.map(|map| (map.address.0 / size) as usize..(map.address.1 / size) as usize);
+    let all = ranges.flat_map(|range| pages.get_range_info(range).unwrap());
+    all.filter_map(|page| match page {
+        PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT) => {
+            Some(flags.get_page_frame_number().0)
+        }
+        _ => None,
+    })
+    .collect()
 }
 
 pub fn cpu_time(pid: i32) -> Duration {

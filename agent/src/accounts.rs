@@ -8,7 +8,7 @@ use std::{
 };
 
 use clew_proto::{
-    limits::{FIRST_USER, is_file_name},
+    limits::{is_file_name, is_system_uid},
     v1::{Account, Exit},
 };
 use nix::unistd::{Gid, Uid, User, getgrouplist};
@@ -52,13 +52,12 @@ impl Accounts {
 }
 
 impl Lookup {
-    /// A failure is the node's, as another node may know the user.
     pub async fn account(&self) -> Result<Account, Exit> {
         let answer = self.answer.get_or_init(|| {
             let (user, listed) = (self.user.clone(), self.listed);
             blocking(move || admit(&user, listed))
         });
-        answer.await.clone().map_err(|why| Exit::launch_failed(Exit::NODE_AT_FAULT, why))
+        answer.await.clone().map_err(|why| Exit::launch_failed(Exit::USER_REFUSED, why))
     }
 }
 
@@ -66,7 +65,7 @@ fn admit(user: &str, listed: bool) -> Result<Account, String> {
     let account = find(user).map_err(|error| format!("cannot look up user {user:?}: {error}"))?;
     match account {
         None => Err(format!("user {user:?} has no account on this node")),
-        Some(Account { uid, .. }) if uid < FIRST_USER && !listed => Err(format!(
+        Some(Account { uid, .. }) if is_system_uid(uid) && !listed => Err(format!(
             "{user:?} is a system user (uid {uid}); submit as another, or list it in the node's \
              `system_users`"
         )),
@@ -99,7 +98,7 @@ mod tests {
     fn x1_root_runs_nothing_unless_it_is_listed() {
         assert!(admit("root", false).unwrap_err().contains("system user (uid 0)"));
         assert_eq!(admit("root", true).unwrap().uid, 0);
-        assert_eq!(admit("nobody", false).unwrap().uid, 65534);
+        assert!(admit("nobody", false).unwrap_err().contains("system user (uid 65534)"));
     }
 
     #[test]

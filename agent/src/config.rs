@@ -39,7 +39,7 @@ pub struct Config {
     /// Countable things, such as `gpu = 2`.
     #[serde(default)]
     pub resources: BTreeMap<String, u32>,
-    /// Users with a uid under 1000, root among them, who may run containers all the same.
+    /// System accounts, root among them, that may run containers all the same.
     #[serde(default)]
     pub system_users: Vec<String>,
     /// Start the launcher if none answers. Off where it has a service unit of its own.

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use clew_net::{Authority, Credentials, Dialer, JoinToken, Leader, PrivateKey, Role, sha256};
 use clew_proto::{
     Now,
@@ -105,7 +105,10 @@ pub fn init(args: InitArgs) -> Result<Code> {
     let managers = [host.resourcemanager.clone()];
     configs::write_node(&site, &host, &managers, &authority.certificate())?;
     site.finish()?;
-    site.start(true)?;
+    site.start(true).context(
+        "the cluster is made, but does not serve yet; mend the cause, in /etc/clew if it is there, \
+         and then `clew token issue --join node` prints the line for other hosts",
+    )?;
 
     view::notice(&format!("made a cluster, with {} as its first node", host.name));
     token::show_join(&host.resourcemanager, Kind::Node, &token.to_string(), token::JOIN_LIFE)?;
@@ -118,11 +121,22 @@ pub async fn join(args: JoinArgs) -> Result<Code> {
     let token = read_token()?;
     site.refuse_other_cluster(|ca| token.pins(ca))?;
     let host = args.host.describe(&own_address(&args.cluster).await?.to_string())?;
+    site.refuse_other_role(&host.name, args.resourcemanager)?;
 
     let (node_key, manager_key) = (site.draft_key("node")?, site.draft_key("resourcemanager")?);
     let manager = args.resourcemanager.then_some(&manager_key);
     let enrolled = enrol(&args.cluster, &token, &host, &node_key, manager).await;
-    let enrolled = enrolled.with_context(|| format!("cannot join {}", args.cluster))?;
+    let enrolled = match enrolled {
+        Err(clew_client::Error::Refused(taken))
+            if taken.code() == tonic::Code::AlreadyExists && site.node_name().is_some() =>
+        {
+            bail!(
+                "this host has joined already, as {0}; for a new key, first `clew node revoke {0}`",
+                host.name
+            )
+        }
+        enrolled => enrolled.with_context(|| format!("cannot join {}", args.cluster))?,
+    };
     let files = enrolled.node.context("the ResourceManager sent no certificate")?;
     Credentials::install(&site.node_credentials(), &files, &node_key)?;
     if let Some(files) = &enrolled.resourcemanager {
@@ -141,7 +155,7 @@ pub async fn join(args: JoinArgs) -> Result<Code> {
     }
     configs::write_node(&site, &host, &managers, &files.ca)?;
     site.finish()?;
-    site.start(args.resourcemanager)?;
+    site.start(args.resourcemanager).context("this host is enrolled, but does not serve yet")?;
 
     view::notice(&format!("joined the cluster as {}", host.name));
     Ok(0)
@@ -161,6 +175,7 @@ impl InitArgs {
         let mut config = clew_rm::Config::new("", "", (Ipv4Addr::UNSPECIFIED, 0).into());
         config.etcd = Some(etcd).filter(|_| !self.etcd.is_empty());
         config.check()?;
+        config.etcd.iter().try_for_each(clew_rm::store::check_etcd)?;
         Ok(config.shared_tables())
     }
 }
@@ -170,11 +185,16 @@ impl HostArgs {
         let name = self.name.clone().map_or_else(host_name, Ok)?.to_ascii_lowercase();
         clew_net::check_node_name(&name).context("choose another --name")?;
         let address = self.address.as_deref().unwrap_or(default_address);
+        ensure!(
+            !address.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified()),
+            "--address is where others reach this host, which {address} is not"
+        );
         let (address, everywhere) = match address.parse::<Ipv6Addr>() {
             Ok(ip) => (format!("[{ip}]"), Ipv6Addr::UNSPECIFIED.into()),
             Err(_) => (address.to_owned(), Ipv4Addr::UNSPECIFIED.into()),
         };
         let Self { resourcemanager_port, node_port, .. } = *self;
+        ensure!(resourcemanager_port != node_port, "the two daemons need different ports");
         let [resourcemanager, node] =
             [resourcemanager_port, node_port].map(|port| format!("{address}:{port}"));
         check_address(&node)
@@ -219,7 +239,9 @@ fn read_token() -> Result<JoinToken> {
     } else {
         io::stdin().take(TOKEN_BYTES).read_to_string(&mut text)?;
     }
-    text.parse().context("cannot read the token from stdin")
+    text.parse().context(
+        "cannot read the token from stdin; it is the part of the join line between the quotes",
+    )
 }
 
 async fn own_address(cluster: &str) -> Result<IpAddr> {

@@ -48,7 +48,8 @@ pub async fn main(command: Command) -> Result<Code> {
             view::notice(&format!("{name} is revoked"));
             if !was.resourcemanager.is_empty() {
                 view::notice(
-                    "its host ran a ResourceManager, and so still holds the cluster's keys",
+                    "its host ran a ResourceManager, and so still holds the cluster's keys; to be an \
+                     admin there, use `clew token rescue`",
                 );
             }
             return Ok(0);

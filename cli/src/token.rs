@@ -32,6 +32,9 @@ pub enum Command {
         /// For any number of nodes, or for one ResourceManager
         #[arg(long, value_name = "ROLE", group = "for")]
         join: Option<Joiner>,
+        /// Only for the host of this name. One that [access] names needs such a token
+        #[arg(long, conflicts_with = "user")]
+        name: Option<String>,
         /// How long it lasts [default: 30d for a user, 24h to join]
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
         expires: Option<Duration>,
@@ -56,13 +59,13 @@ pub enum Joiner {
 
 pub async fn main(command: Command) -> Result<Code> {
     match command {
-        Command::Issue { user, admin, join, expires } => {
+        Command::Issue { user, admin, join, name, expires } => {
             let (kind, usual_life) = match join {
                 Some(Joiner::Node) => (Kind::Node, JOIN_LIFE),
                 Some(Joiner::Resourcemanager) => (Kind::Resourcemanager, JOIN_LIFE),
                 None => (if admin { Kind::Admin } else { Kind::User }, USER_LIFE),
             };
-            issue(kind, &user.unwrap_or_default(), expires.unwrap_or(usual_life)).await?;
+            issue(kind, &user.or(name).unwrap_or_default(), expires.unwrap_or(usual_life)).await?;
         }
         Command::List(format) => format.list(&crate::connect()?.tokens().await?, list)?,
         Command::Revoke { id } => {

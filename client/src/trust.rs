@@ -10,15 +10,15 @@ use clew_proto::v1::{
 use crate::{Client, Error};
 
 impl Client {
-    /// `user` is empty for a join token.
+    /// `holder` is a user; or for a join token a host, or empty for any.
     pub async fn issue_token(
         &self,
         kind: Kind,
-        user: &str,
+        holder: &str,
         life: Duration,
     ) -> Result<IssuedToken, Error> {
         let life_ms = life.as_millis().try_into().unwrap_or(u64::MAX);
-        let request = TokenRequest { kind: kind.into(), user: user.into(), life_ms };
+        let request = TokenRequest { kind: kind.into(), holder: holder.into(), life_ms };
         self.call(request, |link, it| async { TrustClient::new(link).issue_token(it).await }).await
     }
 

@@ -14,6 +14,8 @@ impl Exit {
     pub const NODE_AT_FAULT: i32 = 0;
     /// The `code` of a launch that failed for one of its files, as it would on any node.
     pub const FILES_AT_FAULT: i32 = 1;
+    /// The `code` of a launch for a user whom the node does not run. That says nothing of its health.
+    pub const USER_REFUSED: i32 = 2;
     pub const NOT_EXECUTABLE: i32 = 126;
     pub const NOT_FOUND: i32 = 127;
 

@@ -25,8 +25,11 @@ pub const UNACKNOWLEDGED_OUTCOMES: usize = 65_536;
 pub const STDERR_TAIL_BYTES: usize = 2 << 10;
 /// Of one app's outcome.
 pub const FAILURES: usize = 5;
-/// Lower uids belong to the system.
-pub const FIRST_USER: u32 = 1000;
+
+/// Whether daemons have this uid: the static ones, systemd's dynamic ones, and `nobody`.
+pub fn is_system_uid(uid: u32) -> bool {
+    matches!(uid, ..1000 | 61184..=65519 | 65534)
+}
 
 /// Why a request is malformed or too large. Sending it again cannot help.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

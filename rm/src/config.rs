@@ -95,6 +95,7 @@ pub struct Limits {
     pub max_attempts: u32,
     /// All staged files together. Those that no app needs make room; then uploads are refused.
     pub staged_files: Size,
+    pub staged_files_per_user: Size,
     /// Of one user, waiting or running. Further submissions are refused.
     pub apps_per_user: usize,
     /// To each ResourceManager. Calls on further ones are refused.
@@ -251,6 +252,7 @@ impl Default for Limits {
             finished_apps: 10_000,
             max_attempts: 3,
             staged_files: Size::gib(64),
+            staged_files_per_user: Size::gib(32),
             apps_per_user: 10_000,
             connections_per_user: 1024,
             calls_per_second: 1000,

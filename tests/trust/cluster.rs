@@ -34,6 +34,11 @@ pub fn me() -> String {
     User::from_uid(geteuid()).unwrap().expect("the tests' user has an account").name
 }
 
+/// The system accounts that may submit.
+fn submitters() -> [String; 3] {
+    [me(), "daemon".into(), "nobody".into()]
+}
+
 impl Cluster {
     /// With nothing made yet.
     pub fn empty() -> Self {
@@ -56,7 +61,7 @@ impl Cluster {
 
     pub fn boot(mut self, options: &str, settings: &str) -> Self {
         self.join_line = self.init(options).ok();
-        let users = [me(), "daemon".into()];
+        let users = submitters();
         let access = format!("access.admins = [{:?}]\naccess.system_users = {users:?}", me());
         self.configure(HEAD, MANAGER, &format!("{access}\n{settings}"));
         self.start_daemon(HEAD, MANAGER);
@@ -100,7 +105,7 @@ impl Cluster {
     }
 
     pub fn start_node(&mut self, host: &str) {
-        let users = [me(), "daemon".into()];
+        let users = submitters();
         let size = "memory = '2G'\ncpus = 4\nhealth.min_free_disk_percent = 0";
         self.configure(
             host,

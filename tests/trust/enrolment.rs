@@ -46,6 +46,9 @@ fn bad_options_are_named_and_leave_the_host_free() {
     cluster.clew.run("init --root head --name a_b").fails(1, &["--name", "a_b"]);
     cluster.clew.run("init --root head --name a --address a:1").fails(1, &["no port"]);
     cluster.init("--etcd 127.0.0.1:1").fails(1, &["http://"]);
+    cluster.init("--etcd https://127.0.0.1:1 --etcd-ca /absent").fails(1, &["cannot read /absent"]);
+    cluster.init("--node-port 7400").fails(1, &["different ports"]);
+    cluster.clew.run("init --root head --name a --address 0.0.0.0").fails(1, &["--address"]);
     cluster.clew.run("join --root head nowhere").fails(1, &["HOST:PORT"]);
     cluster.clew.run("join --root head 127.0.0.1:1").fails(1, &["not a join token"]);
     cluster.init("").ok();
@@ -85,6 +88,28 @@ fn a_join_token_expires_is_revoked_and_has_one_role() {
     cluster.on(HEAD, &format!("token revoke {}", first["id"].as_str().unwrap())).ok();
     join(&cluster.join_line).fails(1, &["revoked"]);
     join(&issue("node")).ok();
+}
+
+#[test]
+fn a_host_that_joins_again_stays_what_it_was() {
+    let cluster = Cluster::start("", "");
+    cluster.join("second");
+    let (key, line) = (cluster.read("second", NODE_KEY), &cluster.join_line);
+    cluster.join_as("second", "second", line).fails(1, &["has joined already, as second"]);
+    cluster.join_as("second", "third", line).fails(1, &["this host is the node second"]);
+    assert_eq!(cluster.read("second", NODE_KEY), key);
+    cluster.join_as(HEAD, HEAD, line).fails(1, &["this host has a ResourceManager"]);
+}
+
+#[test]
+fn a_name_that_gives_rights_needs_a_token_of_its_own() {
+    let mut cluster = Cluster::start("", "access.admin_hosts = ['second']");
+    cluster.join_as("second", "second", &cluster.join_line).fails(1, &["--name second"]);
+    let line = cluster.on(HEAD, "token issue --join node --name second").ok();
+    cluster.join_as("third", "third", &line).fails(1, &["the token is for the node second"]);
+    cluster.join_as("second", "second", &line).ok();
+    cluster.start_node("second");
+    cluster.on("second", "token list").ok();
 }
 
 #[tokio::test]

@@ -3,7 +3,8 @@
 use std::{fs, time::Duration};
 
 use clew_client::Client;
-use clew_test_support::{Running, wait_until};
+use clew_test_support::{Running, signal, wait_until};
+use nix::sys::signal::Signal;
 
 use crate::cluster::{AGENT, Cluster, HEAD, MANAGER, me};
 
@@ -37,12 +38,15 @@ fn a_revocation_cuts_off_a_reader_and_holds_at_an_agent_with_no_leader() {
     ));
     run.lines(1);
     cluster.with("away.toml", "token list").fails(1, &["only an admin"]);
+    // Or it might hear from the leader first, and hang up on the agent.
+    signal(run.pid(), Signal::SIGSTOP);
     cluster.on(HEAD, &format!("token revoke {id}")).ok();
     cluster.with("away.toml", "app list").fails(1, &["revoked"]);
     let refusals = |cluster: &Cluster| cluster.read(HEAD, "var/lib/clew/node/refusals.log");
     wait_until("the reader to be cut off", || refusals(&cluster).contains("revoked"));
+    signal(run.pid(), Signal::SIGCONT);
     cluster.on(HEAD, "app kill 1").ok();
-    run.wait();
+    run.wait().fails(125, &["revoked"]);
     let roster = cluster.path(HEAD, "var/lib/clew/node/credentials/roster");
     wait_until("the roster", || String::from_utf8_lossy(&fs::read(&roster).unwrap()).contains(&id));
 
@@ -79,8 +83,7 @@ fn the_audit_log_says_who_did_what_and_no_log_has_a_secret() {
     let cluster = Cluster::start("", "");
     let id = cluster.issue("other.toml", "--user other");
     cluster.join("second");
-    let name = "x\",\"who\":\"root";
-    let environment = cluster.on(HEAD, &format!("run --name {name} -- env")).ok();
+    let environment = cluster.on(HEAD, "run -- env").ok();
     assert!(!environment.contains("CLEW_TOKEN"));
     cluster.with("other.toml", "app kill 1").fails(1, &["belongs to"]);
     cluster.on(HEAD, "app kill 1").ok();
@@ -88,7 +91,7 @@ fn the_audit_log_says_who_did_what_and_no_log_has_a_secret() {
 
     let done = [
         ("issue a token", format!("token {id} (user other)")),
-        ("submit an app", format!("app 1, named {name}")),
+        ("submit an app", "app 1".into()),
         ("kill an app", "app 1".into()),
         ("drain a node", "node head".into()),
     ];
@@ -99,6 +102,9 @@ fn the_audit_log_says_who_did_what_and_no_log_has_a_secret() {
             "{line}"
         );
     }
+    let name = r#"x","who":"root"#;
+    cluster.on(HEAD, &format!("node resume {name}")).fails(1, &["no node"]);
+    assert_eq!(cluster.audited("refusals.log", "resume a node")["object"], format!("node {name}"));
     assert_eq!(cluster.audited("audit.log", "enrol a host")["object"], "node second");
     let refusal = cluster.audited("refusals.log", "kill an app");
     assert_eq!(refusal["who"], format!("user other with token {id}"));

@@ -38,6 +38,20 @@ fn others_see_what_an_app_takes_and_none_of_its_text() {
     }
 }
 
+#[test]
+fn a_user_whom_the_nodes_do_not_know_closes_none_of_them() {
+    let mut cluster = Cluster::start("", "");
+    for host in ["second", "third"] {
+        cluster.join(host);
+        cluster.start_node(host);
+    }
+    cluster.issue("ghost.toml", "--user ghost");
+    for _ in 0..3 {
+        cluster.with("ghost.toml", "run -- true").fails(125, &["has no account on this node"]);
+    }
+    assert_eq!(cluster.json("cluster status")["nodes"]["ready"], 3);
+}
+
 mod root {
     use std::{fs, os::unix::process::CommandExt};
 
@@ -46,7 +60,7 @@ mod root {
 
     use super::*;
 
-    /// Accounts that every Linux has. The cluster lets `daemon` submit, though not `bin`.
+    /// Accounts that every Linux has. The cluster lets them submit, though not `bin`.
     const OWNER: &str = "nobody";
     const OTHER: &str = "daemon";
 

@@ -61,6 +61,7 @@ impl Site {
         let manager = Manager::start(Credentials::load(&top.path().join("keys")).unwrap()).await;
         let (listen, managers) = ("127.0.0.1:0".parse().unwrap(), vec![manager.address.clone()]);
         let mut config = Config::new(NODE, dir, keys, listen, managers);
+        config.system_users.push(OWNER.into());
         config.start_launcher = false;
         config.health.min_free_disk_percent = 0;
         Self { config, authority, manager, top, socket: None }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clew_net::{Authority, CA_FILE, PrivateKey, Role};
+use clew_net::{Authority, CA_FILE, Credentials, PrivateKey, Role};
 
 use crate::{host, view};
 
@@ -66,6 +66,23 @@ impl Site {
         Ok(())
     }
 
+    /// Under which this host has enrolled.
+    pub fn node_name(&self) -> Option<String> {
+        Credentials::load(&self.node_credentials()).ok()?.node_name()
+    }
+
+    /// A host that joins again keeps its configs, so it must stay what it was.
+    pub fn refuse_other_role(&self, name: &str, resourcemanager: bool) -> Result<()> {
+        if let Some(old) = self.node_name() {
+            ensure!(old == name, "this host is the node {old}; to join again, use --name {old}");
+        }
+        ensure!(
+            resourcemanager || !self.resourcemanager_credentials().exists(),
+            "this host has a ResourceManager; use a line from `clew token issue --join resourcemanager`"
+        );
+        Ok(())
+    }
+
     /// That of an `init` that failed, or else a new one if the host has no cluster.
     pub fn draft_authority(&self) -> Result<Authority> {
         let draft = self.path(DRAFTS).join("authority");
@@ -112,7 +129,6 @@ impl Site {
             (true, false) => host::start(&[host::Role::Node]),
             (true, true) => host::start(&[host::Role::ResourceManager, host::Role::Node]),
         }
-        .context("this host is enrolled, but does not serve yet")
     }
 
     /// With modes that do not depend on the umask: every user reads the configs, and every job's

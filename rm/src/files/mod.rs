@@ -14,8 +14,8 @@ use tokio_stream::{Stream, StreamExt};
 use tokio_util::io::ReaderStream;
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::shelf::Shelf;
-use self::shelf::Upload;
+use self::shelf::Room;
+pub use self::shelf::{Shelf, Sizes};
 use crate::{records::FileKey, shell::Handle, trust::Gate};
 
 const PART_BYTES: usize = 1 << 20;
@@ -37,32 +37,32 @@ impl FileService {
     pub async fn age_out(&self, age: Duration) -> ! {
         loop {
             tokio::time::sleep(age / 8).await;
-            if let Err(status) = self.sweep(age, u64::MAX).await {
+            if let Err(status) = self.sweep(age, "", Sizes { all: u64::MAX, own: 0 }).await {
                 tracing::warn!("{}", status.message());
             }
         }
     }
 
-    async fn sweep(&self, age: Duration, bytes: u64) -> Result<(), Status> {
+    async fn sweep(&self, age: Duration, user: &str, goal: Sizes) -> Result<(), Status> {
         // A standby that is out of touch cannot tell what is needed, so it removes nothing.
         let Some(needed) = self.core.needed_files().await else { return Ok(()) };
-        let shelf = self.shelf.clone();
-        blocking("remove old files", move || shelf.sweep(&needed, age, bytes)).await
+        let (shelf, user) = (self.shelf.clone(), user.to_owned());
+        blocking("remove old files", move || shelf.sweep(&needed, age, &user, goal)).await
     }
 
-    async fn begin(&self, bytes: u64) -> Result<Upload, Status> {
-        if let shortfall @ 1.. = self.shelf.shortfall(bytes) {
-            self.sweep(FRESH, shortfall).await?;
+    async fn make_room(&self, user: &str, bytes: u64) -> Result<Room, Status> {
+        match self.shelf.reserve(user, bytes) {
+            Ok(room) => return Ok(room),
+            Err(shortfall) => self.sweep(FRESH, user, shortfall).await?,
         }
-        let room = self.shelf.reserve(bytes).ok_or_else(|| {
+        self.shelf.reserve(user, bytes).map_err(|Sizes { all, own }| {
+            let (key, over) = if own > 0 { ("staged_files_per_user", own) } else { ("staged_files", all) };
             Status::resource_exhausted(format!(
-                "there is no room for {} more: recent and needed files fill the {} that \
-                 limits.staged_files allows",
+                "there is no room for {} more: with recent and needed files, it is {} over limits.{key}",
                 Bytes(bytes),
-                Bytes(self.shelf.limit)
+                Bytes(over)
             ))
-        })?;
-        blocking("stage the file", move || room.begin()).await
+        })
     }
 }
 
@@ -81,16 +81,17 @@ impl Files for FileService {
         &self,
         request: Request<Streaming<FilePart>>,
     ) -> Result<Response<Empty>, Status> {
-        let user = self.gate.visit(&request, "stage a file").anywhere().user().await?.caller;
+        let user = self.gate.visit(&request, "stage a file").anywhere().user().await?;
         let mut parts = request.into_inner();
         let mut next = next_part(&mut parts).await?;
         let file = next.as_mut().and_then(|first| first.file.take());
         let file = file
             .ok_or_else(|| Status::invalid_argument("an upload's first part must name the file"))?;
-        let key = file_key(user.name, file.sha256.clone())?;
+        let key = file_key(user.caller.name, file.sha256.clone())?;
         require_size("the file", file.size_bytes as usize, FILE_BYTES as usize)?;
 
-        let mut upload = self.begin(file.size_bytes).await?;
+        let room = user.visit.screen("", self.make_room(&key.0, file.size_bytes).await)?;
+        let mut upload = blocking("stage the file", move || room.begin()).await?;
         while let Some(FilePart { data, .. }) = next {
             require_size("a part", data.len(), PART_BYTES)?;
             require(upload.written() + data.len() as u64 <= file.size_bytes, || mismatch(&file))?;

@@ -2,14 +2,11 @@
 //! Whatever touches the disk here blocks.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, SystemTime},
 };
 
@@ -24,16 +21,24 @@ const BLOCK_BYTES: u64 = 4096;
 pub struct Shelf {
     files: PathBuf,
     uploads: PathBuf,
-    pub limit: u64,
-    /// By files and by uploads in progress.
-    used: AtomicU64,
+    limits: Sizes,
+    /// By each user's files and uploads in progress.
+    used: Mutex<BTreeMap<String, u64>>,
     /// Keeps a sweep from removing a file that was just promised to a client.
     changing: Mutex<()>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sizes {
+    pub all: u64,
+    pub own: u64,
 }
 
 /// Room for one file, given back unless the file is kept.
 pub struct Room {
     shelf: Arc<Shelf>,
+    user: String,
     bytes: u64,
 }
 
@@ -49,13 +54,16 @@ struct Entry {
 }
 
 impl Shelf {
-    pub fn open(dir: &Path, limit: u64) -> io::Result<Self> {
+    pub fn open(dir: &Path, limits: Sizes) -> io::Result<Self> {
         let (files, uploads) = (dir.join("files"), dir.join("uploads"));
         create_private_dir(&files)?;
         create_private_dir(&uploads)?;
         fs::read_dir(&uploads)?.try_for_each(|left| fs::remove_file(left?.path()))?;
-        let shelf = Self { files, uploads, limit, used: 0.into(), changing: Mutex::default() };
-        shelf.used.store(shelf.entries()?.iter().map(|entry| entry.bytes).sum(), Relaxed);
+        let shelf =
+            Self { files, uploads, limits, used: Mutex::default(), changing: Mutex::default() };
+        for Entry { key: (user, _), bytes, .. } in shelf.entries()? {
+            *shelf.used().entry(user).or_default() += bytes;
+        }
         Ok(shelf)
     }
 
@@ -73,18 +81,33 @@ impl Shelf {
     }
 
     /// How much must go before a file of this size fits.
-    pub fn shortfall(&self, bytes: u64) -> u64 {
-        (self.used.load(Relaxed) + charge(bytes)).saturating_sub(self.limit)
+    fn shortfall(&self, used: &BTreeMap<String, u64>, user: &str, bytes: u64) -> Sizes {
+        let over = |used: u64, limit| (used + charge(bytes)).saturating_sub(limit);
+        Sizes {
+            all: over(used.values().sum(), self.limits.all),
+            own: over(used.get(user).copied().unwrap_or(0), self.limits.own),
+        }
     }
 
-    pub fn reserve(self: &Arc<Self>, bytes: u64) -> Option<Room> {
-        let bytes = charge(bytes);
-        let before = self.used.fetch_add(bytes, Relaxed);
-        Some(Room { shelf: self.clone(), bytes }).filter(|_| before + bytes <= self.limit)
+    /// If there is no room, says how much must go first.
+    pub fn reserve(self: &Arc<Self>, user: &str, bytes: u64) -> Result<Room, Sizes> {
+        let mut used = self.used();
+        match self.shortfall(&used, user, bytes) {
+            Sizes { all: 0, own: 0 } => *used.entry(user.to_owned()).or_default() += charge(bytes),
+            shortfall => return Err(shortfall),
+        }
+        Ok(Room { shelf: self.clone(), user: user.to_owned(), bytes: charge(bytes) })
     }
 
-    /// Removes files that are older than `age` and not needed, oldest first, until `bytes` are free.
-    pub fn sweep(&self, needed: &BTreeSet<FileKey>, age: Duration, bytes: u64) -> io::Result<()> {
+    /// Removes files that are older than `age` and not needed, oldest first, until `goal` is freed:
+    /// its `own` of `user`'s files, and its `all` of anyone's.
+    pub fn sweep(
+        &self,
+        needed: &BTreeSet<FileKey>,
+        age: Duration,
+        user: &str,
+        mut goal: Sizes,
+    ) -> io::Result<()> {
         needed.iter().try_for_each(|key| self.renew(key).map(drop))?;
         let _changing = self.changing.lock();
         let mut entries = self.entries()?;
@@ -92,16 +115,23 @@ impl Shelf {
             !needed.contains(&entry.key) && entry.wanted.elapsed().is_ok_and(|idle| idle >= age)
         });
         entries.sort_by_key(|entry| entry.wanted);
-        let mut freed = 0;
-        for entry in entries {
-            if freed >= bytes {
-                break;
+        for Entry { key, bytes, .. } in entries {
+            let own = if key.0 == user { goal.own.min(bytes) } else { 0 };
+            if goal.all > 0 || own > 0 {
+                fs::remove_file(self.path(&key))?;
+                self.give_back(&key.0, bytes);
+                goal = Sizes { all: goal.all.saturating_sub(bytes), own: goal.own - own };
             }
-            fs::remove_file(self.path(&entry.key))?;
-            self.used.update(Relaxed, Relaxed, |used| used.saturating_sub(entry.bytes));
-            freed += entry.bytes;
         }
         Ok(())
+    }
+
+    fn give_back(&self, user: &str, bytes: u64) {
+        self.used().get_mut(user).into_iter().for_each(|used| *used = used.saturating_sub(bytes));
+    }
+
+    fn used(&self) -> MutexGuard<'_, BTreeMap<String, u64>> {
+        self.used.lock().expect("no holder panics")
     }
 
     fn entries(&self) -> io::Result<Vec<Entry>> {
@@ -129,7 +159,7 @@ impl Room {
 
 impl Drop for Room {
     fn drop(&mut self) {
-        self.shelf.used.fetch_sub(self.bytes, Relaxed);
+        self.shelf.give_back(&self.user, self.bytes);
     }
 }
 
@@ -173,11 +203,16 @@ fn charge(bytes: u64) -> u64 {
 mod tests {
     use super::*;
 
+    fn open(dir: &Path, all_blocks: u64, own_blocks: u64) -> Arc<Shelf> {
+        let limits = Sizes { all: all_blocks * BLOCK_BYTES, own: own_blocks * BLOCK_BYTES };
+        Arc::new(Shelf::open(dir, limits).unwrap())
+    }
+
     fn stage(shelf: &Arc<Shelf>, content: &[u8]) -> Option<FileKey> {
         let mut digest = Sha256Writer::new(io::sink());
         digest.write_all(content).unwrap();
         let key = ("owner".to_owned(), digest.finish().1);
-        let mut upload = shelf.reserve(content.len() as u64)?.begin().unwrap();
+        let mut upload = shelf.reserve(&key.0, content.len() as u64).ok()?.begin().unwrap();
         upload.write_all(content).unwrap();
         assert!(upload.keep_as(&key).unwrap());
         Some(key)
@@ -186,7 +221,7 @@ mod tests {
     #[test]
     fn only_old_files_that_no_app_needs_make_room() {
         let dir = tempfile::tempdir().unwrap();
-        let shelf = Arc::new(Shelf::open(dir.path(), 3 * BLOCK_BYTES).unwrap());
+        let shelf = open(dir.path(), 3, 3);
         let [needed, old, _twice, fresh] =
             [b"a", b"b", b"b", b"c"].map(|content| stage(&shelf, content).unwrap());
         assert_eq!(stage(&shelf, b"d"), None);
@@ -194,11 +229,26 @@ mod tests {
         for key in [&needed, &old] {
             File::open(shelf.path(key)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
-        shelf.sweep(&[needed.clone()].into(), Duration::from_hours(1), u64::MAX).unwrap();
+        let everything = Sizes { all: u64::MAX, own: 0 };
+        shelf.sweep(&[needed.clone()].into(), Duration::from_hours(1), "", everything).unwrap();
         assert_eq!([needed, old, fresh].map(|key| shelf.renew(&key).unwrap()), [true, false, true]);
         assert!(stage(&shelf, b"d").is_some());
 
-        let reopened = Shelf::open(dir.path(), 3 * BLOCK_BYTES).unwrap();
-        assert_eq!(reopened.shortfall(1), BLOCK_BYTES);
+        let shortfall = open(dir.path(), 3, 3).reserve("other", 1).err();
+        assert_eq!(shortfall, Some(Sizes { all: BLOCK_BYTES, own: 0 }));
+    }
+
+    #[test]
+    fn a_user_at_their_limit_leaves_room_for_others_and_makes_room_from_their_own_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let shelf = open(dir.path(), 3, 2);
+        let (first, _trickling) = (stage(&shelf, b"a").unwrap(), shelf.reserve("owner", 1));
+        let goal = shelf.reserve("owner", 1).err().unwrap();
+        assert!(shelf.reserve("other", 1).is_ok());
+
+        shelf.sweep(&BTreeSet::new(), Duration::ZERO, "other", goal).unwrap();
+        assert!(shelf.path(&first).exists());
+        shelf.sweep(&BTreeSet::new(), Duration::ZERO, "owner", goal).unwrap();
+        assert!(stage(&shelf, b"b").is_some());
     }
 }

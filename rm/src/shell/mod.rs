@@ -17,7 +17,7 @@ use self::{handle::Input, term::Leadership};
 use crate::{
     Config, Error,
     cluster::{Cluster, Settings},
-    files::{FileService, Shelf},
+    files::{FileService, Shelf, Sizes},
     store::{self, Store, StoreError, Term, View, Writer},
     trust::{Book, Gate, Registry, TrustService},
 };
@@ -51,7 +51,8 @@ pub async fn run(
         }
         None => bound.to_string(),
     };
-    let shelf = Shelf::open(&config.dir, config.limits.staged_files.0);
+    let (all, own) = (config.limits.staged_files.0, config.limits.staged_files_per_user.0);
+    let shelf = Shelf::open(&config.dir, Sizes { all, own });
     let shelf = Arc::new(shelf.map_err(|error| Error::Write(config.dir.clone(), error))?);
     let store = Store::open(&config, &address)?;
 
@@ -93,6 +94,7 @@ pub async fn run(
 pub fn check(config: &Config) -> Result<(), Error> {
     config.check()?;
     Credentials::load(&config.credentials)?.token_signer()?;
+    config.etcd.iter().try_for_each(store::check_etcd)?;
     read_queues(config).map(drop)
 }
 

@@ -72,7 +72,7 @@ impl Front {
         let core = self.core.clone();
         let change = async move { core.call(caller, call.into_inner()).await };
         let reply = user.visit.change(change, move |reply| match reply {
-            Some(Reply::Accepted(app)) => format!("app {app}, {object}"),
+            Some(Reply::Accepted(app)) => format!("app {app}"),
             _ => object,
         });
         Ok((user.caller, reply.await?))
@@ -89,14 +89,14 @@ impl Front {
     }
 
     /// An app's details are for those who may read its logs.
-    async fn own_app(&self, call: &Call<AppRef>) -> Result<AppStatus, Status> {
+    async fn own_app(&self, call: &Call<AppRef>) -> Result<(UserCaller, AppStatus), Status> {
         let User { caller, visit } = self.gate.visit(call, "read an app").user().await?;
         let app = AppId(call.get_ref().app);
         let status = self.core.query(move |core| core.app_status(app)).await?;
         let denied = Status::permission_denied(format!("app {app} belongs to {}", status.user));
         visit.screen(
             &format!("app {app}"),
-            caller.acts_for(&status.user).then_some(status).ok_or(denied),
+            caller.acts_for(&status.user).then_some((caller, status)).ok_or(denied),
         )
     }
 }
@@ -112,18 +112,21 @@ impl Cluster for Front {
     }
 
     async fn get_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
-        Ok(self.gate.answer(self.own_app(&call).await?))
+        Ok(self.gate.answer(self.own_app(&call).await?.1))
     }
 
     async fn watch_app(&self, call: Call<AppRef>) -> Answer<Self::WatchAppStream> {
-        self.own_app(&call).await?;
+        let ((caller, _), mut changed) = (self.own_app(&call).await?, self.gate.roster_changes());
         let (sender, receiver) = watch::channel(None);
         let (peer, sink) =
             (Peer::Watcher(AppId(call.get_ref().app)), Sink::Watcher(sender.clone()));
         self.core.open(peer, sink, move |_| async move { sender.closed().await }).await?;
         let statuses =
             WatchStream::new(receiver).filter_map(|latest| Some(latest?.map(Arc::unwrap_or_clone)));
-        Ok(Response::new(Box::pin(statuses)))
+        Ok(Response::new(Box::pin(statuses.map(move |status| {
+            changed().iter().try_for_each(|term| caller.check(&term.roster))?;
+            status
+        }))))
     }
 
     async fn list_apps(&self, call: Call<AppFilter>) -> Answer<AppList> {
@@ -247,7 +250,8 @@ fn as_seen_by(user: &UserCaller, app: AppStatus) -> AppStatus {
 /// A request's action and object, for the audit log.
 fn describe(request: &Request) -> (&'static str, String) {
     match request {
-        Request::Submit(submission) => ("submit an app", format!("named {}", submission.name)),
+        // Not its name, which by default is its command line.
+        Request::Submit(_) => ("submit an app", String::new()),
         Request::Kill(app) => ("kill an app", format!("app {app}")),
         Request::Move { app, queue } => ("move an app", format!("app {app} to {queue}")),
         Request::SetPriority { app, priority } => {

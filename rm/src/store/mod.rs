@@ -15,7 +15,10 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::backup::{Contents, backup, restore};
+pub use self::{
+    backup::{Contents, backup, restore},
+    etcd::check as check_etcd,
+};
 use crate::{
     Config, Error,
     records::{Change, FileKey, Records},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clew_proto::{
-    limits::{FIRST_USER, Invalid, require},
+    limits::{Invalid, is_system_uid, require},
     v1::HostUser,
 };
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ pub struct Access {
     pub admin_hosts: Vec<String>,
     /// If set, no node but these and the admin hosts may vouch for its users.
     pub login_hosts: Option<Vec<String>>,
-    /// Users with a uid under 1000, root among them, who may submit all the same.
+    /// System accounts, root among them, that may submit all the same.
     pub system_users: Vec<String>,
     /// Of the token that a user gets on a cluster host.
     #[serde(with = "humantime_serde")]
@@ -40,8 +40,12 @@ impl Access {
         require((60 * second..=3650 * day).contains(&self.certificate_life), || {
             "access.certificate_life must be from 1m to 3650 days".into()
         })?;
-        let mut hosts = self.admin_hosts.iter().chain(self.login_hosts.iter().flatten());
-        hosts.try_for_each(|host| clew_net::check_node_name(host))
+        self.named_hosts().try_for_each(|host| clew_net::check_node_name(host))
+    }
+
+    /// Those that have rights by their names.
+    pub(super) fn named_hosts(&self) -> impl Iterator<Item = &String> {
+        self.admin_hosts.iter().chain(self.login_hosts.iter().flatten())
     }
 
     pub(crate) fn renew_after(&self) -> Duration {
@@ -70,7 +74,7 @@ impl Access {
     /// `uid` is absent if it is not known here. Each node checks again before it runs anything.
     pub(super) fn check_submitter(&self, user: &String, uid: Option<u32>) -> Result<(), Status> {
         match uid {
-            Some(uid @ ..FIRST_USER) if !self.system_users.contains(user) => {
+            Some(uid) if is_system_uid(uid) && !self.system_users.contains(user) => {
                 Err(Status::permission_denied(format!(
                     "{user} is a system account (uid {uid}); submit as an ordinary user, or list \
                      it in the ResourceManagers' `access.system_users` and the nodes' `system_users`"

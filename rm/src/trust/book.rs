@@ -35,14 +35,15 @@ pub fn new_token(request: TokenRequest, by: &str, now_ms: u64) -> Result<TokenSt
         "a token must last for some time, and for at most 366 days".into()
     })?;
     match Kind::try_from(request.kind) {
-        Ok(Kind::User | Kind::Admin) => check_user_name(&request.user)?,
-        Ok(_) => require(request.user.is_empty(), || "a join token names no user".into())?,
+        Ok(Kind::User | Kind::Admin) => check_user_name(&request.holder)?,
+        Ok(_) if request.holder.is_empty() => {}
+        Ok(_) => check_node_name(&request.holder)?,
         Err(_) => return Err(Invalid("this release knows no such kind of token".into())),
     }
     Ok(TokenStatus {
         id: format!("{:016x}", u64::from_be_bytes(random())),
         kind: request.kind,
-        holder: request.user,
+        holder: request.holder,
         issued_by: by.to_owned(),
         issued_ms: now_ms,
         expires_ms: now_ms + request.life_ms,
@@ -51,12 +52,13 @@ pub fn new_token(request: TokenRequest, by: &str, now_ms: u64) -> Result<TokenSt
 }
 
 pub fn sign_token(token: &TokenStatus, signer: &TokenSigner) -> String {
+    let join = matches!(token.kind(), Kind::Node | Kind::Resourcemanager);
     signer.sign(&Claims {
         id: token.id.clone(),
-        user: token.holder.clone(),
+        user: if join { String::new() } else { token.holder.clone() },
         expires_ms: Some(token.expires_ms),
         admin: token.kind() == Kind::Admin,
-        join: matches!(token.kind(), Kind::Node | Kind::Resourcemanager),
+        join,
         ..Claims::default()
     })
 }
@@ -108,16 +110,18 @@ impl Book {
     }
 
     /// `registered` says whether the core knows a node of that name, which may never have enrolled.
+    /// `privileged` says whether the name alone gives rights.
     pub(super) fn enrol(
         &self,
         token: &str,
         host: &Enrolment,
         registered: bool,
+        privileged: bool,
     ) -> Decision<Member> {
         let Enrolment { name, resourcemanager, .. } = host;
         check_node_name(name)?;
         require(host.secret.len() >= 16, || "the enrolment's secret is too short".into())?;
-        let token = self.join_token(token, host)?;
+        let token = self.join_token(token, host, privileged)?;
         let enrolment = sha256(&[&host.secret[..], &host.public_key].concat());
         let earlier = self.members.get(name);
         match earlier {
@@ -158,10 +162,23 @@ impl Book {
         Ok((change, member))
     }
 
-    fn join_token(&self, id: &str, host: &Enrolment) -> Result<&TokenStatus, Status> {
+    fn join_token(
+        &self,
+        id: &str,
+        host: &Enrolment,
+        privileged: bool,
+    ) -> Result<&TokenStatus, Status> {
         let token = self.tokens.get(id).filter(|token| !token.revoked);
         let token = token.ok_or_else(|| Status::unauthenticated("the token was revoked"))?;
         let refusal = match (token.kind(), host.resourcemanager.as_str()) {
+            (Kind::Node, "") if token.holder == host.name => return Ok(token),
+            (Kind::Node, "") if !token.holder.is_empty() => {
+                format!("the token is for the node {}", token.holder)
+            }
+            (Kind::Node, "") if privileged => format!(
+                "[access] names {0}, so it needs a token from `clew token issue --join node --name {0}`",
+                host.name
+            ),
             (Kind::Node, "") => return Ok(token),
             (Kind::Resourcemanager, "") => {
                 "the token is for a ResourceManager; add --resourcemanager".into()

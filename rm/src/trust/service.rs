@@ -76,7 +76,9 @@ impl TrustService {
             }
         };
         let registered = self.is_registered(host.name.clone()).await?;
-        let member = term.decide(move |book| book.enrol(&token, &host, registered)).await?;
+        let privileged = self.config.access.named_hosts().any(|name| *name == host.name);
+        let member =
+            term.decide(move |book| book.enrol(&token, &host, registered, privileged)).await?;
         let manager = manager_key.map(|key| self.certify(Role::ResourceManager, 0, &key));
         Ok(Enrolled {
             node: Some(self.certify(Role::Node(&member.name), member.generation, &key)?),
@@ -91,7 +93,7 @@ impl TrustService {
         let status = new_token(request, &by, Now::real().unix_ms)?;
         let status = term.decide(|book| book.issue(status)).await?;
         let mut token = sign_token(&status, &self.signer);
-        if status.holder.is_empty() {
+        if matches!(status.kind(), token_status::Kind::Node | token_status::Kind::Resourcemanager) {
             token = JoinToken::new(&ca, token)?.to_string();
         }
         // The leader first, as the others may be down.

@@ -295,3 +295,8 @@ fn runtime() -> Result<tokio::runtime::Runtime, StoreError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|error| StoreError(format!("cannot start its runtime: {error}")))
 }
+
+/// Whether the files that the config names can be used.
+pub fn check(config: &EtcdConfig) -> Result<(), Error> {
+    Access::new(config).map(drop)
+}
