@@ -54,7 +54,8 @@ pub fn failover() {
 
 /// Waiting apps cost a new leader more than finished ones: it must hand each to its scheduler.
 fn add_waiting_apps(cluster: &Dev) {
-    let config = clew_config::load(&cluster.path("dev/client.toml")).unwrap();
+    // They are as many as one user may have.
+    let config = clew_config::parse(&cluster.run("token issue --user waiter").ok()).unwrap();
     let submission = Submission {
         queue: "held".into(),
         master: Some(Command { argv: vec!["/bin/true".into()], ..Command::default() }),

@@ -12,7 +12,6 @@ use rand::{
 
 use crate::{
     cluster::{Cluster, ETCDS, MANAGERS, NODES},
-    losses::Loss,
     network::HUB,
 };
 
@@ -38,6 +37,14 @@ pub struct Fault {
     pub host: &'static str,
     since: SystemTime,
     pub until: Instant,
+}
+
+/// A fault that has been healed.
+pub struct Past {
+    pub kind: Kind,
+    pub host: &'static str,
+    pub since: SystemTime,
+    pub until: SystemTime,
 }
 
 /// Every kind once, in a random order, and so on.
@@ -103,7 +110,7 @@ impl Fault {
         Self { kind, host, since, until: Instant::now() + span }
     }
 
-    pub fn heal(self, cluster: &mut Cluster) -> Option<Loss> {
+    pub fn heal(self, cluster: &mut Cluster) -> Past {
         let daemon = cluster.daemons.get_mut(self.host).unwrap();
         match self.kind {
             Kind::Kill(_) => wait_until("a killed daemon to end", || daemon.has_ended()),
@@ -127,8 +134,7 @@ impl Fault {
             self.host,
             daemon.stderr()
         );
-        (self.kind == Kind::KillLauncher)
-            .then(|| Loss::new(self.host, self.since, SystemTime::now()))
+        Past { kind: self.kind, host: self.host, since: self.since, until: SystemTime::now() }
     }
 }
 

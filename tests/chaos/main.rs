@@ -39,7 +39,7 @@ fn run() {
     let mut rng = StdRng::seed_from_u64(setting("CLEW_SEED", 1));
     let mut cluster = Cluster::start();
     let mut workload = Workload::default();
-    let (mut counts, mut losses, started) = (BTreeMap::new(), Vec::new(), Instant::now());
+    let (mut counts, mut past, started) = (BTreeMap::new(), Vec::new(), Instant::now());
 
     let mut plan =
         faults::plan(&mut rng, setting("CLEW_FAULTS", 14) as usize).into_iter().peekable();
@@ -64,14 +64,14 @@ fn run() {
             Some(Instant::now()) >= due
         });
         for fault in active.extract_if(.., |fault| Some(fault.until) <= due) {
-            losses.extend(fault.heal(&mut cluster));
+            past.push(fault.heal(&mut cluster));
         }
     }
 
     workload.finish();
-    let given_up = Loss::logged(&cluster);
-    println!("a node was given up {} times", given_up.len());
-    losses.extend(given_up);
+    let mut losses = Loss::logged(&cluster);
+    println!("a node was given up {} times", losses.len());
+    losses.extend(Loss::caused_by(&past));
     let report = workload.check(&cluster, &losses);
     let status = cluster.json("cluster status").unwrap();
     println!("{counts:?} in {:.0?}; epoch {}; {report}", started.elapsed(), status["epoch"]);
