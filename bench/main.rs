@@ -6,12 +6,13 @@ mod floor;
 mod footprint;
 mod grants;
 mod launch;
+mod mapreduce;
 mod recovery;
 mod slurm;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -20,6 +21,9 @@ const BENCHMARKS: [(&str, fn()); 8] = [
     ("agent-restart", recovery::agent_restart),
     ("saturation", recovery::saturation),
     ("grants", grants::grants),
+    ("sort", mapreduce::sort),
+    ("word-count", mapreduce::word_count),
+    ("small-jobs", mapreduce::small_jobs),
 ];
 
 fn clew() -> Clew {

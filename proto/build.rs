@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".clew.v1.FilePart.data")
+        .bytes(".clew.v1.KeptData.data")
         .build_transport(false)
         .compile_fds_with_config(descriptors, messages)?;
     Ok(())

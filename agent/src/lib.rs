@@ -14,7 +14,7 @@ mod shell;
 use std::{io, path::PathBuf, process::ExitStatus};
 
 pub use config::{CacheSettings, Config, HealthSettings, LogSettings, machine_capacity};
-pub use files::remove_tree;
+pub use files::{FETCH_SUBCOMMAND, remove_tree};
 pub use shell::run;
 
 /// Why a NodeManager could not start, or could not go on.

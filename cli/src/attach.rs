@@ -1,16 +1,25 @@
 //! Staying with an app to its end: its output, a progress bar, notices, and Ctrl-C.
 
-use std::{cell::Cell, convert::Infallible, future::pending, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    future::pending,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clew_client::{Client, Followed, Selection};
-use clew_proto::{AppId, v1::AppStatus};
+use clew_proto::{
+    AppId,
+    v1::{AppStatus, Contact, Progress, app_status::State},
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{Code, failure, logs::Printer, signals::Interrupts, view};
 
 /// An app that has had nothing running for this long is asked why.
 const IMPATIENCE: Duration = Duration::from_secs(2);
+const REDRAW: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Style {
@@ -28,6 +37,8 @@ struct Attached<'a> {
     style: Style,
     bar: ProgressBar,
     working: Cell<bool>,
+    /// How to ask the master itself, if it answers.
+    contact: RefCell<Option<Contact>>,
 }
 
 /// Gives the app's exit code.
@@ -37,8 +48,14 @@ pub async fn run(
     style: Style,
     interrupts: &mut Interrupts,
 ) -> Result<Code> {
-    let attached =
-        Attached { client, app, style, bar: ProgressBar::hidden(), working: Cell::new(false) };
+    let attached = Attached {
+        client,
+        app,
+        style,
+        bar: ProgressBar::hidden(),
+        working: Cell::new(false),
+        contact: RefCell::default(),
+    };
     let (interrupted, killed) = (Cell::new(None), Cell::new(false));
     let cancel = async {
         interrupted.set(Some(interrupts.next().await));
@@ -62,6 +79,7 @@ pub async fn run(
         result = attached.follow() => result,
         result = cancel => result,
         never = attached.explain_waits() => match never {},
+        never = attached.ask_master() => match never {},
     };
     attached.bar.finish_and_clear();
     // With nowhere to put its output, the app would run for nothing.
@@ -90,6 +108,13 @@ impl Attached<'_> {
             printer.print(followed, follower.has_output()).await?;
         }
         self.bar.finish_and_clear();
+        if let Some(progress) = status
+            .progress
+            .as_ref()
+            .filter(|_| !self.style.quiet && status.state() == State::Succeeded)
+        {
+            view::to_stderr(&view::app::counters(progress));
+        }
         Ok(match view::app::conclude(&status) {
             0 if !printer.is_whole() => failure::OWN_FAULT,
             code => code,
@@ -99,11 +124,19 @@ impl Attached<'_> {
     fn show(&self, status: &AppStatus) {
         let progress = status.progress.clone().unwrap_or_default();
         self.working.set(progress.running > 0 || status.outcome.is_some());
-        if progress.total <= 1 || self.style.quiet {
+        self.contact.replace(progress.contact.clone());
+        self.draw(&progress);
+    }
+
+    fn draw(&self, progress: &Progress) {
+        if progress.total <= 1 && progress.phases.is_empty() || self.style.quiet {
             return;
         }
         if self.bar.length().is_none() {
-            let template = "{wide_bar} {human_pos}/{human_len} tasks, {msg}, {elapsed}";
+            let template = match progress.phases.is_empty() {
+                true => "{wide_bar} {human_pos}/{human_len} tasks, {msg}, {elapsed}",
+                false => "{msg}{elapsed}",
+            };
             self.bar.set_style(
                 ProgressStyle::with_template(template).expect("the template is well formed"),
             );
@@ -114,7 +147,23 @@ impl Attached<'_> {
             state.set_len(progress.total);
             state.set_pos(progress.succeeded + progress.failed);
         });
-        self.bar.set_message(format!("{} running, {} failed", progress.running, progress.failed));
+        self.bar.set_message(match progress.phases.is_empty() {
+            true => format!("{} running, {} failed", progress.running, progress.failed),
+            false => view::app::phases(progress).to_string(),
+        });
+    }
+
+    /// If the master cannot be reached, the bars move as the ResourceManager hears of it.
+    async fn ask_master(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(REDRAW).await;
+            let contact = self.contact.borrow().clone().filter(|_| !self.bar.is_hidden());
+            if let Some(contact) = contact
+                && let Ok(progress) = clew_mapreduce::master::progress(&contact).await
+            {
+                self.draw(&progress);
+            }
+        }
     }
 
     async fn explain_waits(&self) -> Infallible {

@@ -11,6 +11,7 @@ mod failure;
 mod host;
 mod logs;
 mod manual;
+mod mapreduce;
 mod node;
 mod private;
 mod queue;
@@ -20,7 +21,7 @@ mod submit;
 mod token;
 mod view;
 
-use std::{path::PathBuf, process};
+use std::{env, ffi::OsString, path::PathBuf, process};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Run a command, or an array of them, and stream the output
     Run(Box<run::Args>),
+    /// Run a MapReduce job: Hadoop Streaming's commands, or a program in Rust
+    Mapreduce(Box<mapreduce::Args>),
     /// List, inspect, wait for and kill apps
     #[command(subcommand)]
     App(app::Command),
@@ -75,17 +78,26 @@ enum Command {
     ManPages { dir: PathBuf },
     #[command(name = clew_tasks::SUBCOMMAND, hide = true)]
     TasksMaster,
+    #[command(name = clew_mapreduce::MASTER_SUBCOMMAND, hide = true)]
+    MapreduceMaster,
+    #[command(name = clew_mapreduce::TASK_SUBCOMMAND, hide = true)]
+    MapreduceTask,
+    #[command(name = clew_agent::FETCH_SUBCOMMAND, hide = true)]
+    FetchFile { user: String },
 }
 
 /// What the process exits with.
 type Code = i32;
 
 fn main() {
-    let command = Cli::parse().command;
+    let words = words().unwrap_or_else(|error| process::exit(failure::report(&error, 2)));
+    let command = Cli::parse_from(words).command;
     // These exit with an app's code, so clew's own failure takes the one that `env` and `timeout` use.
     let passes_code_on = matches!(
         command,
-        Command::Run(_) | Command::App(app::Command::Wait(_) | app::Command::Submit(_))
+        Command::Run(_)
+            | Command::Mapreduce(_)
+            | Command::App(app::Command::Wait(_) | app::Command::Submit(_))
     );
     let result = match command {
         Command::Launcher(args) => daemon::launcher(args),
@@ -95,6 +107,12 @@ fn main() {
         Command::Resourcemanager(args) => block_on(daemon::resourcemanager(args)),
         Command::Nodemanager(args) => block_on(daemon::nodemanager(args)),
         Command::TasksMaster => block_on(async { Ok(clew_tasks::run().await.map(|()| 0)?) }),
+        Command::MapreduceMaster => {
+            block_on(async { clew_mapreduce::master::run().await.map(|()| 0) })
+        }
+        Command::MapreduceTask => clew_mapreduce::run_streaming_task(),
+        Command::FetchFile { user } => clew_storage::download(user).map(|()| 0).map_err(Into::into),
+        Command::Mapreduce(args) => block_on(mapreduce::main(*args)),
         Command::Run(args) => block_on(run::main(*args)),
         Command::App(command) => block_on(app::main(command)),
         Command::Logs(args) => block_on(logs::main(args)),
@@ -109,6 +127,16 @@ fn main() {
     process::exit(result.unwrap_or_else(|error| {
         failure::report(&error, if passes_code_on { failure::OWN_FAULT } else { 1 })
     }));
+}
+
+/// The command line, in clew's own spelling.
+fn words() -> Result<Vec<OsString>> {
+    let mut words: Vec<_> = env::args_os().collect();
+    if words.get(1).is_some_and(|command| command == "mapreduce") {
+        let respelt = mapreduce::respell(words.drain(2..))?;
+        words.extend(respelt);
+    }
+    Ok(words)
 }
 
 fn block_on(command: impl Future<Output = Result<Code>>) -> Result<Code> {

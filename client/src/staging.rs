@@ -26,7 +26,7 @@ const ARCHIVE_SUFFIXES: [&str; 7] =
 /// A file on the client's machine, and how containers will see it.
 #[derive(Clone, Debug)]
 pub struct LocalFile {
-    path: PathBuf,
+    pub path: PathBuf,
     pub file: File,
 }
 
@@ -73,6 +73,7 @@ impl LocalFile {
             sha256: digest.finish().1,
             size_bytes,
             kind: kind.into(),
+            source: None,
         };
         file.check()?;
         Ok(Self { path: path.to_owned(), file })
@@ -135,7 +136,8 @@ fn file_name(path: &Path) -> Result<&str, Invalid> {
     })
 }
 
-fn without_archive_suffix(name: &str) -> &str {
+/// What an unpacked archive is called by default.
+pub fn without_archive_suffix(name: &str) -> &str {
     let lower = name.to_ascii_lowercase();
     let stem = ARCHIVE_SUFFIXES.iter().find_map(|suffix| lower.strip_suffix(suffix));
     stem.filter(|stem| !stem.is_empty()).map_or(name, |stem| &name[..stem.len()])

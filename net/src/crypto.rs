@@ -16,6 +16,11 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().expect("one was just installed").clone()
 }
 
+/// For a process that makes TLS connections of other kinds, and may make none of clew's.
+pub fn choose_ciphers() {
+    provider();
+}
+
 #[cfg(test)]
 mod tests {
     use tokio_rustls::{

@@ -21,6 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection with a call in progress is pinged after this much silence, and given up after as
 /// much again.
 const SILENCE: Duration = Duration::from_secs(3);
+/// HTTP/2's own 16 KiB would cost a system call for each such piece of a download.
+const FRAME_BYTES: u32 = 256 << 10;
 
 /// A connection that presents the caller's credential. Any generated client takes one.
 pub type Link = InterceptedService<Channel, Bearer>;
@@ -102,7 +104,7 @@ impl Dialer {
             .map_err(|error| Status::invalid_argument(format!("{address}: {}", root(&error))))?;
         let endpoint =
             endpoint.connect_timeout(2 * CONNECT_TIMEOUT).http2_keep_alive_interval(SILENCE);
-        match endpoint.keep_alive_timeout(SILENCE).connect().await {
+        match endpoint.keep_alive_timeout(SILENCE).max_frame_size(FRAME_BYTES).connect().await {
             Ok(channel) => {
                 let to_node = matches!(peer, Role::Node(_));
                 Ok(InterceptedService::new(channel, Bearer { to_node, ..self.bearer.clone() }))

@@ -27,6 +27,7 @@ pub use authority::{
 };
 pub use connection::Origin;
 pub use credentials::{CA_FILE, CredentialError, Credentials, write_durably, write_private};
+pub use crypto::choose_ciphers;
 pub use dial::{Dialer, Link, describe, is_transient};
 pub use digest::{Sha256Writer, sha256};
 pub use grant::GrantKey;

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     Bytes, Span,
-    v1::{Exit, exit::Cause},
+    v1::{Exit, Progress, exit::Cause},
 };
 
 impl Exit {
@@ -16,6 +16,8 @@ impl Exit {
     pub const FILES_AT_FAULT: i32 = 1;
     /// The `code` of a launch for a user whom the node does not run. That says nothing of its health.
     pub const USER_REFUSED: i32 = 2;
+    /// The `code` of a launch for which HDFS or S3 did not give a file. Nor does that.
+    pub const STORE_AT_FAULT: i32 = 3;
     pub const NOT_EXECUTABLE: i32 = 126;
     pub const NOT_FOUND: i32 = 127;
 
@@ -60,6 +62,15 @@ impl Exit {
             }
             _ => 125,
         }
+    }
+}
+
+impl Progress {
+    /// Adds what a run has used.
+    pub fn add_run(&mut self, exit: &Exit) {
+        self.peak_memory_bytes = self.peak_memory_bytes.max(exit.peak_memory_bytes());
+        self.cpu_micros += exit.usage.and_then(|usage| usage.cpu_micros).unwrap_or_default();
+        self.run_micros += exit.run_micros;
     }
 }
 

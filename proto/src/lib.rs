@@ -2,6 +2,7 @@
 
 mod exit;
 mod ids;
+pub mod kept;
 pub mod limits;
 mod resources;
 mod text;
@@ -33,6 +34,7 @@ pub mod env {
     // Masters alone get these.
     pub const ATTEMPT: &str = "CLEW_ATTEMPT";
     pub const CA: &str = "CLEW_CA";
+    pub const NODE_ADDRESS: &str = "CLEW_NODE_ADDRESS";
     pub const RESOURCEMANAGERS: &str = "CLEW_RESOURCEMANAGERS";
     pub const TOKEN: &str = "CLEW_TOKEN";
 }

@@ -14,6 +14,7 @@ pub const COMMAND_BYTES: usize = 256 << 10;
 /// An encoded submission. With its attempt it must fit in one etcd request.
 pub const SUBMISSION_BYTES: usize = 1 << 20;
 pub const CHECKPOINT_BYTES: usize = 1 << 20;
+pub const PROGRESS_BYTES: usize = 64 << 10;
 pub const FILES: usize = 1000;
 pub const FILE_BYTES: u64 = 16 << 30;
 /// Of one container.

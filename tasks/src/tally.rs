@@ -21,10 +21,7 @@ pub struct Tally {
 impl Tally {
     pub fn ran(&mut self, exit: &Exit) {
         self.launched |= !exit.blameless() && exit.cause() != Cause::LaunchFailed;
-        let progress = &mut self.progress;
-        progress.peak_memory_bytes = progress.peak_memory_bytes.max(exit.peak_memory_bytes());
-        progress.cpu_micros += exit.usage.and_then(|usage| usage.cpu_micros).unwrap_or_default();
-        progress.run_micros += exit.run_micros;
+        self.progress.add_run(exit);
     }
 
     pub fn succeeded(&mut self, exit: &Exit) {

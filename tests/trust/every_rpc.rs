@@ -120,6 +120,8 @@ fn table() -> Vec<Row> {
         // container and can open none, as the test goes on to check.
         row("Agent.Drive", ContainerOrders::default(), &[Master, FinishedAttempt], Ok),
         row("Agent.ReadLogs", LogRequest { app: ENDED, ..LogRequest::default() }, IN_CHARGE, Ok),
+        // No credential but the app's own secret will do.
+        row("Kept.ReadKept", KeptRequest { app: RUNNING, ..KeptRequest::default() }, &[], Ok),
     ]
 }
 
@@ -144,7 +146,11 @@ async fn x1_each_rpc_serves_only_those_whom_its_row_allows() {
             (cluster.link(dialer, MANAGER).await, cluster.link(dialer, AGENT).await);
         for (name, method) in methods() {
             let row = table.iter().find(|row| row.rpc == name).expect("every RPC has a row");
-            let link = if name.starts_with("Agent.") { &agent } else { &manager };
+            let link = if name.starts_with("Agent.") || name.starts_with("Kept.") {
+                &agent
+            } else {
+                &manager
+            };
             let answer = call(link.clone(), &method, &row.request).await;
             let right = match answer.as_ref().map_or_else(Status::code, |()| Code::Ok) {
                 code if row.allowed.contains(holder) => code == row.answer,

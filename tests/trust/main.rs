@@ -3,6 +3,7 @@
 mod cluster;
 mod enrolment;
 mod every_rpc;
+mod kept;
 mod limits;
 mod tokens;
 mod users;

@@ -149,4 +149,31 @@ mod root {
         start_as(&cluster, OWNER, "app kill 1", None).wait().ok();
         owner.wait();
     }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_mapreduce_job_reads_and_writes_with_its_users_rights_alone() {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+        let cluster = cluster("");
+        let open = cluster.clew.path("open");
+        fs::create_dir(&open).unwrap();
+        cluster.clew.write("public", "b\na\n");
+        cluster.clew.write("private", "secret\n");
+        for (name, mode) in [("open", 0o777), ("public", 0o644), ("private", 0o600)] {
+            fs::set_permissions(cluster.clew.path(name), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        let job = |input| {
+            let words = format!("mapreduce --input {input} --output open/{input}");
+            start_as(&cluster, OWNER, &words, None).wait()
+        };
+        job("public").ok();
+        let part = open.join("public/part-00000");
+        assert_eq!(fs::read_to_string(&part).unwrap(), "a\nb\n");
+        assert_eq!(
+            part.metadata().unwrap().uid(),
+            User::from_name(OWNER).unwrap().unwrap().uid.as_raw()
+        );
+        job("private").fails(1, &["Permission denied"]);
+    }
 }

@@ -54,6 +54,15 @@ pub fn app_logs(dir: &Path, app: AppId, user: &str) -> PathBuf {
     logs(dir).join(format!("{app}@{user}"))
 }
 
+/// In an [`app_logs`] directory. It holds what the app's tasks left to be kept, until the app ends.
+pub fn kept(app_logs: &Path) -> PathBuf {
+    app_logs.join("kept")
+}
+
+pub fn kept_file(app_logs: &Path, container: ContainerId, task: u64) -> PathBuf {
+    kept(app_logs).join(format!("{container}.{task}"))
+}
+
 /// The app and the user in the name of an [`app_logs`] directory.
 pub fn parse_app_logs(name: &str) -> Option<(AppId, &str)> {
     let (app, user) = name.split_once('@')?;

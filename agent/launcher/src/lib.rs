@@ -10,6 +10,7 @@ mod container;
 mod error;
 mod group;
 mod identity;
+mod keep;
 pub mod layout;
 mod ledger;
 mod log;

@@ -18,6 +18,7 @@ use crate::{
     error::{Context, Error, Result, warn_if_failed},
     group::Limits,
     identity::{self, User},
+    keep::keep,
     layout::{self, Segment},
     ledger::{Next, Overfull},
     log::Log,
@@ -127,7 +128,7 @@ impl Runner {
     fn run(self) -> Box<Exit> {
         let grant = &self.container.grant;
         let mut log = Log::new(
-            layout::app_logs(&self.node.dir, AppId(grant.app), &grant.user),
+            self.app_logs(),
             self.node.keeper,
             Segment { container: self.container.id, master: grant.master, number: 0 },
             self.node.settings.log_cap.0,
@@ -135,6 +136,11 @@ impl Runner {
         let end = self.run_tasks(&mut log).unwrap_or_else(Into::into);
         warn_if_failed(workdir::remove(&self.work_path));
         end
+    }
+
+    fn app_logs(&self) -> PathBuf {
+        let grant = &self.container.grant;
+        layout::app_logs(&self.node.dir, AppId(grant.app), &grant.user)
     }
 
     fn run_tasks(&self, log: &mut Log) -> Result<Box<Exit>> {
@@ -155,8 +161,13 @@ impl Runner {
                 self.container.finish_task(exit.clone());
                 return Ok(exit.into());
             }
+            let touched = work_dir.touched();
+            if touched && exit.succeeded() {
+                let to = layout::kept_file(&self.app_logs(), self.container.id, task.index);
+                warn_if_failed(keep(&self.work_path, self.user, &to, self.node.keeper));
+            }
             self.container.finish_task(exit);
-            if work_dir.touched() {
+            if touched {
                 workdir::remove(&self.work_path)?;
                 work_dir = new_work_dir()?;
             }

@@ -11,7 +11,7 @@ use std::{
 
 use clew_proto::{
     ContainerId,
-    v1::{Exit, File, Link, file::Kind},
+    v1::{Exit, File, FileSource, Link, file::Kind},
 };
 use nix::unistd::Uid;
 use tokio::sync::watch;
@@ -26,7 +26,11 @@ use crate::{CacheSettings, blocking};
 /// How many of one container's files are fetched at a time.
 const WINDOW: usize = 8;
 
-type Download = watch::Receiver<Option<Result<(), Fault>>>;
+#[derive(Clone)]
+struct Download {
+    from: Option<FileSource>,
+    result: watch::Receiver<Option<Result<(), Fault>>>,
+}
 
 /// Entries go by their paths. Those in use stay even if the cache is then over its bounds.
 pub(crate) struct Cache {
@@ -109,7 +113,7 @@ impl Cache {
         for window in files.chunks(WINDOW) {
             let downloads: Vec<_> = window.iter().map(|file| self.want(user, file)).collect();
             for (file, download) in window.iter().zip(downloads) {
-                outcome(download).await.map_err(|fault| fault.exit(&file.name))?;
+                self.outcome(user, file, download).await.map_err(|fault| fault.exit(&file.name))?;
             }
         }
         let link = |file: &File| Link {
@@ -154,7 +158,7 @@ impl Cache {
             return None;
         }
         let download = state.downloads.entry(entry.clone()).or_insert_with(|| {
-            let (done, download) = watch::channel(None);
+            let ((done, result), from) = (watch::channel(None), file.source.clone());
             let (cache, user, file) = (Arc::clone(self), user.to_owned(), file.clone());
             tokio::spawn(async move {
                 let result = cache.download(&entry, &user, file).await;
@@ -163,9 +167,26 @@ impl Cache {
                 done.send_replace(Some(result));
                 cache.evict().await;
             });
-            download
+            Download { from, result }
         });
         Some(download.clone())
+    }
+
+    /// Another app's copy of the file may be gone, or closed to it, while this app's is not.
+    async fn outcome(
+        self: &Arc<Self>,
+        user: &str,
+        file: &File,
+        mut download: Option<Download>,
+    ) -> Result<(), Fault> {
+        while let Some(Download { from, mut result }) = download {
+            let result = result.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            match result.unwrap_or_else(|| Err(Fault::Node("the NodeManager is stopping".into()))) {
+                Err(_) if from != file.source => download = self.want(user, file),
+                result => return result,
+            }
+        }
+        Ok(())
     }
 
     async fn download(&self, entry: &Path, user: &str, file: File) -> Result<(), Fault> {
@@ -202,12 +223,6 @@ impl Cache {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
     }
-}
-
-async fn outcome(download: Option<Download>) -> Result<(), Fault> {
-    let Some(mut download) = download else { return Ok(()) };
-    let result = download.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-    result.unwrap_or_else(|| Err(Fault::Node("the NodeManager is stopping".into())))
 }
 
 impl State {

@@ -1,11 +1,13 @@
 //! The localizer: it brings staged files to the node, and keeps them for the next container.
 
 mod cache;
+mod remote;
 mod source;
 mod store;
 mod unpack;
 
 pub(crate) use cache::Cache;
+pub use remote::FETCH_SUBCOMMAND;
 pub(crate) use source::Source;
 pub use store::remove_tree;
 
@@ -17,6 +19,8 @@ enum Fault {
     /// It would fail on any node.
     File(String),
     Node(String),
+    /// HDFS or S3 did not give it, which it may yet to another node.
+    Store(String),
 }
 
 impl Fault {
@@ -24,6 +28,7 @@ impl Fault {
         let (code, why) = match self {
             Self::File(why) => (Exit::FILES_AT_FAULT, why),
             Self::Node(why) => (Exit::NODE_AT_FAULT, why),
+            Self::Store(why) => (Exit::STORE_AT_FAULT, why),
         };
         Exit::launch_failed(code, format!("file {name:?}: {why}"))
     }

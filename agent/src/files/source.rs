@@ -1,8 +1,8 @@
-//! Downloading a staged file from whichever ResourceManager has it.
+//! Downloading a staged file from whichever ResourceManager has it, or from a remote store.
 
 use std::{
     fs,
-    io::Write,
+    io::{self, Write},
     path::Path,
     sync::{Mutex, MutexGuard},
     time::Duration,
@@ -13,7 +13,7 @@ use clew_proto::v1::{File, FilePart, FileRef, files_client::FilesClient};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
-use super::Fault;
+use super::{Fault, remote::Remote};
 use crate::blocking;
 
 /// Long enough for a ResourceManager to be restarted.
@@ -25,6 +25,7 @@ const STALL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Source {
     cluster: Leader,
+    remote: Remote,
     /// One for each address, as any of them may serve a file. They share no connection with the
     /// heartbeats. The one that served the last file comes first.
     servers: Mutex<Vec<(String, Leader)>>,
@@ -35,7 +36,7 @@ enum Miss {
     /// Asking it again cannot help.
     Lacks(String),
     Away(String),
-    Disk(std::io::Error),
+    Disk(io::Error),
 }
 
 impl From<Status> for Miss {
@@ -49,7 +50,7 @@ impl From<Status> for Miss {
 
 impl Source {
     pub fn new(cluster: Leader) -> Self {
-        Self { cluster, servers: Mutex::default() }
+        Self { cluster, remote: Remote::default(), servers: Mutex::default() }
     }
 
     /// Brought up to date with the cluster's ResourceManagers.
@@ -67,6 +68,10 @@ impl Source {
 
     /// Writes the file to `path`, and checks its size and SHA-256.
     pub(super) async fn download(&self, user: &str, file: &File, path: &Path) -> Result<(), Fault> {
+        if let Some(source) = &file.source {
+            let found = self.remote.download(user, file, source, path).await?;
+            return compare(file, found).map_err(Fault::File);
+        }
         let mut hopes = self.servers().clone();
         let (mut first_miss, mut pause, mut lack) = (None, FIRST_PAUSE, String::new());
         loop {
@@ -104,11 +109,14 @@ async fn transfer(server: &Leader, user: &str, file: &File, path: &Path) -> Resu
         async move { FilesClient::new(link).get_file(request).await }
     });
     let parts = unless_stalled(call).await?.into_inner();
-    let (size, sha256) = receive(parts, path, file.size_bytes).await?;
+    compare(file, receive(parts, path, file.size_bytes).await?).map_err(Miss::Lacks)
+}
+
+fn compare(file: &File, (size, sha256): (u64, String)) -> Result<(), String> {
     if size != file.size_bytes {
-        Err(Miss::Lacks(format!("it does not have the stated size, {} bytes", file.size_bytes)))
+        Err(format!("it does not have the stated size, {} bytes", file.size_bytes))
     } else if sha256 != file.sha256 {
-        Err(Miss::Lacks("its content does not match its SHA-256".into()))
+        Err("its content does not match its SHA-256".into())
     } else {
         Ok(())
     }
@@ -126,12 +134,18 @@ async fn receive(
     while writer.written() <= expected
         && let Some(part) = unless_stalled(parts.message()).await?
     {
-        let written = blocking(move || writer.write_all(&part.data).map(|()| writer)).await;
-        writer = written.map_err(Miss::Disk)?;
+        writer = append(writer, part.data).await.map_err(Miss::Disk)?;
     }
     Ok((writer.written(), writer.finish().1))
 }
 
 async fn unless_stalled<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, Miss> {
     Ok(timeout(STALL, step).await.map_err(|_| Miss::Away("the download stalled".into()))??)
+}
+
+pub(super) async fn append(
+    mut writer: Sha256Writer<fs::File>,
+    data: impl AsRef<[u8]> + Send + 'static,
+) -> io::Result<Sha256Writer<fs::File>> {
+    blocking(move || writer.write_all(data.as_ref()).map(|()| writer)).await
 }

@@ -117,6 +117,12 @@ impl Library {
         }
     }
 
+    /// The owner of an app that has been on this node, and its directory.
+    pub fn shelf_of(&self, app: AppId) -> Option<(String, PathBuf)> {
+        let owner = self.state().apps.get(&app)?.owner.clone()?;
+        Some((owner.clone(), self.dir(app, &owner)))
+    }
+
     pub(super) fn root(&self) -> PathBuf {
         layout::logs(&self.0.node_dir)
     }

@@ -105,6 +105,9 @@ impl Retention {
     }
 
     fn keep(&mut self, app: AppId, dir: PathBuf, now: SystemTime) {
+        if let Err(error) = if_present(fs::remove_dir_all(layout::kept(&dir))) {
+            warn!("cannot delete what app {app} had kept: {error}");
+        }
         let bytes = match if_present(disk_use(&dir)) {
             Ok(Some(bytes)) => bytes,
             Ok(None) => return self.silent.extend([app]),

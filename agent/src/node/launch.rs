@@ -31,6 +31,7 @@ pub(super) fn describe(
     if grant.master {
         entries.push(entry(env::RESOURCEMANAGERS, profile.resourcemanagers.join(",")));
         entries.push(entry(env::CA, &profile.ca));
+        entries.push(entry(env::NODE_ADDRESS, &profile.address.address));
     }
     Launch {
         grant: Some(grant.clone()),

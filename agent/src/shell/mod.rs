@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod identity;
+mod kept;
 mod launcher;
 mod leader;
 mod service;

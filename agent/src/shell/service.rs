@@ -14,13 +14,14 @@ use clew_proto::{
     v1::{
         ContainerNews, ContainerOrders, LogChunk, LogRequest, Roster,
         agent_server::{Agent, AgentServer},
+        kept_server::KeptServer,
     },
 };
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 
-use super::{Inbox, Input, Trust};
+use super::{Inbox, Input, Trust, kept::KeptService};
 use crate::{
     logs::{Library, Visit},
     node::{Event, StreamId},
@@ -51,8 +52,11 @@ struct Service {
 }
 
 pub(super) fn routes(gate: Gate, inbox: Inbox, library: Library) -> Routes {
-    let service = Service { gate: Arc::new(gate), inbox, library, streams: AtomicU64::new(0) };
+    let gate = Arc::new(gate);
+    let kept = KeptService { gate: gate.clone(), library: library.clone() };
+    let service = Service { gate, inbox, library, streams: AtomicU64::new(0) };
     Routes::new(AgentServer::new(service).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(KeptServer::new(kept))
 }
 
 impl Gate {
@@ -63,9 +67,12 @@ impl Gate {
 
     /// Masters and readers come back when they are asked to wait, but not when they are refused.
     async fn admit(&self, origin: &Origin, who: &str) -> Result<(), Status> {
-        let admitted =
-            self.pace.admit(who).await.and_then(|()| origin.claim(who, CONNECTIONS_PER_USER));
-        admitted.map_err(|status| Status::unavailable(status.message()))
+        self.pace.admit(who).await.map_err(ask_to_wait)?;
+        self.seat(origin, who)
+    }
+
+    pub fn seat(&self, origin: &Origin, who: &str) -> Result<(), Status> {
+        origin.claim(who, CONNECTIONS_PER_USER).map_err(ask_to_wait)
     }
 
     /// Completes once the caller's token is revoked.
@@ -82,11 +89,15 @@ impl Gate {
         }
     }
 
-    fn record(&self, origin: &Origin, who: &str, action: &str, status: &Status) {
+    pub fn record(&self, origin: &Origin, who: &str, action: &str, status: &Status) {
         if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
             self.audit.refused(&Deed { who, from: origin.address(), action, object: "" }, status);
         }
     }
+}
+
+fn ask_to_wait(refusal: Status) -> Status {
+    Status::unavailable(refusal.message())
 }
 
 impl Service {

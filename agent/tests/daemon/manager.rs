@@ -58,7 +58,7 @@ impl Manager {
         let mut writer = Sha256Writer::new(std::io::sink());
         std::io::Write::write_all(&mut writer, content).unwrap();
         let (size_bytes, sha256) = (writer.written(), writer.finish().1);
-        let file = File { name: name.into(), sha256, size_bytes, kind: kind.into() };
+        let file = File { name: name.into(), sha256, size_bytes, kind: kind.into(), source: None };
         self.replace(&file, content);
         file
     }

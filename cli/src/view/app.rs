@@ -5,11 +5,12 @@ use clew_proto::{
     v1::{AppStatus, Failure, Progress, exit::Cause, outcome},
 };
 
-use super::{Table, ago, containers, indent, resources, since, to_stderr, word};
+use super::{Table, ago, containers, indent, plain, resources, since, to_stderr, word};
 use crate::{Code, failure::OWN_FAULT};
 
 /// Of a failed task's stderr.
 const TAIL_LINES: usize = 10;
+const BAR_WIDTH: usize = 30;
 
 pub fn list(apps: &[AppStatus]) -> String {
     let mut table = Table::default();
@@ -64,11 +65,43 @@ pub fn status(app: &AppStatus) -> String {
     let failures =
         failures.map(|text| format!("\nWhy it ended\n{}", indent(&text, "  "))).unwrap_or_default();
     format!(
-        "{summary}{}{failures}{}{}",
+        "{summary}{}{}{failures}{}{}",
+        app.progress
+            .as_ref()
+            .map(|it| phases(it).section("Phases") + &counters(it))
+            .unwrap_or_default(),
         waiting(app),
         containers(&app.running),
         events.section("Recent events")
     )
+}
+
+/// A bar for each, and what its running tasks say.
+pub fn phases(progress: &Progress) -> Table {
+    let mut table = Table::default();
+    for phase in &progress.phases {
+        let done = phase.done.clamp(0.0, 1.0);
+        let bar = format!("{:░<BAR_WIDTH$}", "█".repeat((done * BAR_WIDTH as f32) as usize));
+        let tasks = format!("{}/{}, {} running", phase.succeeded, phase.tasks, phase.running);
+        table.row([
+            &phase.name,
+            &bar,
+            &format!("{:3.0}%", (100.0 * done).floor()),
+            &tasks,
+            &phase.statuses.join("; "),
+        ]);
+    }
+    table
+}
+
+pub fn counters(progress: &Progress) -> String {
+    let groups = progress.counters.chunk_by(|a, b| a.group == b.group).map(|group| {
+        let width = group.iter().map(|it| it.value.to_string().len()).max().unwrap_or(0);
+        let mut table = Table::default();
+        group.iter().for_each(|it| _ = table.row([&it.name, &format!("{:width$}", it.value)]));
+        table.section(&plain(&group[0].group))
+    });
+    groups.collect()
 }
 
 pub fn waiting(app: &AppStatus) -> String {
@@ -167,6 +200,9 @@ fn failures(app: &AppStatus) -> String {
     text.extend(outcome.failures.iter().map(failure));
     let first = outcome.failures.first().filter(|failure| failure.task.is_some());
     text + match first.and_then(|failure| failure.exit.as_ref()).map(|exit| exit.cause()) {
+        Some(Cause::OutOfMemory) if app.progress.iter().any(|it| !it.phases.is_empty()) => {
+            "help: ask for more with --memory\n"
+        }
         Some(Cause::OutOfMemory) => {
             "help: ask for more with --memory, or let it grow further with --grow-memory=MAX\n"
         }

@@ -9,13 +9,14 @@ use std::{
 use clew_net::MasterCaller;
 use clew_proto::{
     AppId, ContainerId,
-    limits::{CHECKPOINT_BYTES, require, require_size},
+    limits::{CHECKPOINT_BYTES, PROGRESS_BYTES, require, require_size},
     v1::{
         Ask, Checkpoint, MasterNews, MasterRegistration, MasterReport, MasterWelcome, NodeAddress,
         Progress, Refusal, exit::Cause,
     },
 };
 use clew_scheduler::{AppKey, RefusalKind};
+use prost::Message;
 use tonic::Status;
 
 use super::{
@@ -248,6 +249,7 @@ impl Cluster {
     }
 
     fn take_progress(&mut self, id: AppId, progress: Progress) -> Result<(), Status> {
+        require_size("the progress", progress.encoded_len(), PROGRESS_BYTES)?;
         progress.task_resources.iter().try_for_each(check::resources)?;
         self.app_mut(id).record.progress = Some(progress);
         self.touch(id);

@@ -3,6 +3,7 @@
 mod dev;
 mod etcd;
 mod process;
+mod stores;
 
 use std::{
     thread,
@@ -12,6 +13,7 @@ use std::{
 pub use dev::{Clew, Dev};
 pub use etcd::{Etcd, loopback};
 pub use process::{Ran, Running, is_alive, signal};
+pub use stores::{Hdfs, S3};
 
 /// Long enough for an emulated guest on a busy host. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,0 +1,48 @@
+//! Sorting and merging records in bounded memory. Keys are ordered as bytes, and by nothing else.
+
+mod buffer;
+mod lines;
+mod merge;
+mod pile;
+mod run;
+mod sorter;
+
+use anyhow::Result;
+pub use lines::Lines;
+pub use merge::Merge;
+pub use pile::Pile;
+pub use run::{Cursor, Damaged};
+pub use sorter::Sorter;
+
+/// A key and a value.
+pub type Record<'a> = (&'a [u8], &'a [u8]);
+
+pub trait Source: Send {
+    fn next(&mut self) -> Result<Option<Record<'_>>>;
+}
+
+pub trait Sink {
+    /// Records with the same `group` go to the same reducer.
+    fn put_in(&mut self, group: &[u8], key: &[u8], value: &[u8]) -> Result<()>;
+
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.put_in(key, key, value)
+    }
+}
+
+/// A combiner or a reducer, which takes sorted records.
+pub trait Stage: Send {
+    fn run(&mut self, records: &mut dyn Source, out: &mut dyn Sink) -> Result<()>;
+}
+
+/// Gives a record's reducer, from its group and its key.
+pub type Partition<'a> = &'a (dyn Fn(&[u8], &[u8]) -> usize + Sync);
+
+/// A key's first eight bytes, as a number that orders as they do.
+#[inline]
+fn prefix(key: &[u8]) -> u64 {
+    match key.first_chunk() {
+        Some(start) => u64::from_be_bytes(*start),
+        None => (0..).zip(key).fold(0, |sum, (at, &byte)| sum | u64::from(byte) << (56 - 8 * at)),
+    }
+}

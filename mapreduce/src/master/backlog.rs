@@ -1,0 +1,162 @@
+//! The tasks that wait, the asks for their containers, and which task suits which container.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clew_client::master::Session;
+use clew_proto::v1::{Ask, Placement};
+
+use super::work::{Kind, Plan};
+
+/// The most that a job asks for at once.
+pub const CONTAINERS: u64 = 10_000;
+/// The ids of asks. Each node that holds input has one of its own after these.
+const ANYWHERE: u32 = 0;
+const AGAIN: u32 = 1;
+const FIRST_NODE: u32 = 2;
+
+#[derive(Default)]
+pub struct Backlog {
+    /// By kind: those with no place to prefer, and those with nodes to stay away from.
+    unplaced: [BTreeSet<u64>; 3],
+    again: [BTreeMap<u64, Vec<String>>; 3],
+    /// The maps of which each node holds the input.
+    near: BTreeMap<String, Near>,
+    /// Nodes that could not launch a task.
+    shunned: BTreeSet<String>,
+    /// Since the asks were last made, and the kind that they were for.
+    changed: bool,
+    asked_for: Option<Kind>,
+}
+
+struct Near {
+    ask: u32,
+    maps: BTreeSet<u64>,
+    /// How many of them ask for this node, and not for another that holds them.
+    asking: u64,
+}
+
+/// A container that has no task.
+pub struct Offer<'a> {
+    pub node: &'a str,
+    /// The ask that it was granted for, unless it has been used since.
+    pub ask: Option<u32>,
+}
+
+impl Backlog {
+    pub fn add(&mut self, plan: &Plan, task: u64) {
+        self.changed = true;
+        let nodes = plan.split(task).map_or(&[][..], |split| &split.nodes);
+        for (place, node) in nodes.iter().enumerate() {
+            let ask = FIRST_NODE + self.near.len() as u32;
+            let near = self.near.entry(node.clone()).or_insert(Near {
+                ask,
+                maps: BTreeSet::new(),
+                asking: 0,
+            });
+            near.maps.insert(task);
+            near.asking += u64::from(place == 0);
+        }
+        self.unplaced[plan.kind(task) as usize].extend(nodes.is_empty().then_some(task));
+    }
+
+    /// Adds a task that is to run on none of these nodes, unless there is no other.
+    pub fn add_away_from(&mut self, plan: &Plan, task: u64, nodes: Vec<String>) {
+        if nodes.is_empty() {
+            return self.add(plan, task);
+        }
+        self.changed = true;
+        self.again[plan.kind(task) as usize].insert(task, nodes);
+    }
+
+    pub fn remove(&mut self, plan: &Plan, task: u64) {
+        self.changed = true;
+        let kind = plan.kind(task) as usize;
+        self.unplaced[kind].remove(&task);
+        self.again[kind].remove(&task);
+        for (place, node) in
+            plan.split(task).iter().flat_map(|split| split.nodes.iter().enumerate())
+        {
+            if let Some(near) = self.near.get_mut(node) {
+                near.asking -= u64::from(near.maps.remove(&task) && place == 0);
+            }
+        }
+    }
+
+    pub fn shun(&mut self, node: &str) {
+        self.changed |= self.shunned.insert(node.to_owned());
+    }
+
+    pub fn is_empty(&self, kind: Kind) -> bool {
+        self.unplaced[kind as usize].is_empty()
+            && self.again[kind as usize].is_empty()
+            && (kind != Kind::Map || self.near.values().all(|near| near.maps.is_empty()))
+    }
+
+    /// How long a task should hold out for the right node is the scheduler's to judge. So only a
+    /// container that it has just granted takes a task that would rather be elsewhere.
+    pub fn take(&mut self, plan: &Plan, kind: Kind, offer: Offer<'_>) -> Option<u64> {
+        // Every grant changes what the session still asks for.
+        self.changed |= offer.ask.is_some();
+        if offer.ask.is_none() && self.shunned.contains(offer.node) {
+            return None;
+        }
+        let near = |node: &str| self.near.get(node).filter(|_| kind == Kind::Map);
+        let mut again = self.again[kind as usize].iter();
+        let allowed = again.clone().find(|(_, avoid)| avoid.iter().all(|it| it != offer.node));
+        let task = (allowed
+            .or_else(|| again.next().filter(|_| offer.ask == Some(AGAIN)))
+            .map(|it| it.0))
+        .or_else(|| near(offer.node)?.maps.first())
+        .or_else(|| self.unplaced[kind as usize].first())
+        .or_else(|| {
+            let own_ask = near(offer.node).map(|near| near.ask);
+            offer
+                .ask
+                .filter(|&ask| kind == Kind::Map && ask >= FIRST_NODE && Some(ask) != own_ask)?;
+            let rack = |node: &str| plan.splits.racks.get(node);
+            let others = self.near.iter().filter(|(_, near)| !near.maps.is_empty());
+            let (_, fullest) = others
+                .max_by_key(|(node, near)| (rack(node) == rack(offer.node), near.maps.len()))?;
+            fullest.maps.last()
+        });
+        task.copied().inspect(|&task| self.remove(plan, task))
+    }
+
+    /// Asks for a container for each task of this kind, or for none.
+    pub fn ask(&mut self, session: &mut Session, plan: &Plan, kind: Option<Kind>) {
+        let same_kind = std::mem::replace(&mut self.asked_for, kind) == kind;
+        if !std::mem::take(&mut self.changed) && same_kind {
+            return;
+        }
+        let mut room = CONTAINERS;
+        let mut want = |id, tasks: u64, nodes: Vec<String>, avoid: &[String]| {
+            let total = tasks.min(room);
+            room -= total;
+            let avoid = self.shunned.iter().take(64).chain(avoid).cloned().collect();
+            let placement = Some(Placement { nodes, ..Placement::default() });
+            session.want(Ask {
+                id,
+                resources: plan.job.resources.clone(),
+                total,
+                avoid,
+                placement,
+                ..Ask::default()
+            });
+        };
+        let again = kind.map(|kind| &self.again[kind as usize]);
+        let first = again.and_then(BTreeMap::first_key_value).map_or(&[][..], |(_, avoid)| avoid);
+        want(AGAIN, again.map_or(0, BTreeMap::len) as u64, Vec::new(), first);
+        want(
+            ANYWHERE,
+            kind.map_or(0, |kind| self.unplaced[kind as usize].len()) as u64,
+            Vec::new(),
+            &[],
+        );
+        // Evenly, so that the first nodes do not use up the room.
+        let most = (CONTAINERS / self.near.len().max(1) as u64).max(1);
+        for (node, near) in &self.near {
+            let tasks = if kind == Some(Kind::Map) { near.asking.min(most) } else { 0 };
+            want(near.ask, tasks, vec![node.clone()], &[]);
+        }
+    }
+}

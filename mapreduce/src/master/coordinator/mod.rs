@@ -1,0 +1,333 @@
+//! The master's core: it gives tasks to containers, and watches their runs.
+//!
+//! Reducers start once every map is done, so they never hold room that a map needs. One that finds
+//! a map's output gone ends at once, and its container runs that map.
+
+mod calls;
+mod endings;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use clew_client::master::{Event, Session, Tries};
+use clew_proto::{
+    ContainerId,
+    v1::{
+        Command, Contact, Exit, Failure, NodeAddress, Outcome, Progress, Task, exit::Cause, outcome,
+    },
+};
+use prost::Message;
+
+use super::{
+    backlog::{Backlog, Offer},
+    ledger::Ledger,
+    stragglers::{Usual, most_backups},
+    work::{Kind, Plan},
+};
+use crate::{
+    CONTACT_VARIABLE,
+    counters::JOB,
+    proto::{RunReport, Saved},
+};
+
+/// Between looks at every running task.
+const ROUND: Duration = Duration::from_millis(200);
+
+/// Work on the output folder, which blocks.
+pub enum Chore {
+    Publish { part: u64, run: Box<Running> },
+    Discard { part: u64, ticket: String },
+    Conclude { outcome: Outcome, parts: u64 },
+}
+
+pub struct Coordinator {
+    plan: Plan,
+    command: Command,
+    contact: Contact,
+    ledger: Ledger,
+    backlog: Backlog,
+    workers: BTreeMap<ContainerId, Worker>,
+    idle: BTreeSet<ContainerId>,
+    /// Of each task that has run and is not done, or was lost since.
+    histories: BTreeMap<u64, History>,
+    usual: [Usual; 3],
+    /// What the runs have used.
+    usage: Progress,
+    chores: Vec<Chore>,
+    chores_under_way: usize,
+    next_round: Duration,
+    stage: Stage,
+}
+
+enum Stage {
+    Working,
+    /// The outcome is decided, and waits for the chores.
+    Ending(Outcome),
+    Concluding,
+    Concluded(Outcome),
+}
+
+struct Worker {
+    node: NodeAddress,
+    /// The ask that it was granted for, until it is opened.
+    ask: Option<u32>,
+    /// Until a task has run: the one to charge if the container cannot be set up.
+    first_task: Option<u64>,
+    /// It takes no further task.
+    closing: bool,
+    run: Option<Running>,
+}
+
+pub struct Running {
+    task: u64,
+    node: NodeAddress,
+    began: Duration,
+    moved: Duration,
+    pub report: RunReport,
+}
+
+#[derive(Default)]
+struct History {
+    tries: Tries,
+    begun: u32,
+    losses: u32,
+    /// The containers in which it runs.
+    runs: BTreeSet<ContainerId>,
+    /// It has, or waits for, a second run.
+    backed_up: bool,
+}
+
+impl Coordinator {
+    pub fn new(plan: Plan, saved: Saved, for_tasks: &Contact, contact: Contact) -> Self {
+        let (ledger, mut backlog) = (Ledger::new(&plan, saved), Backlog::default());
+        let tasks = 0..plan.tasks(Kind::Sample).end;
+        tasks.filter(|&task| !ledger.is_done(task)).for_each(|task| backlog.add(&plan, task));
+        let (mut command, Contact { address, token, ca }) =
+            (plan.job.command.clone().unwrap_or_default(), for_tasks);
+        command.env.push(format!("{CONTACT_VARIABLE}={address}\n{token}\n{ca}").into_bytes());
+        Self {
+            usage: Progress { task_resources: plan.job.resources.clone(), ..Progress::default() },
+            plan,
+            command,
+            contact,
+            ledger,
+            backlog,
+            workers: BTreeMap::new(),
+            idle: BTreeSet::new(),
+            histories: BTreeMap::new(),
+            usual: Default::default(),
+            chores: Vec::new(),
+            chores_under_way: 0,
+            next_round: Duration::ZERO,
+            stage: Stage::Working,
+        }
+    }
+
+    /// Takes in a batch of events, and acts on where things then stand. Each chore that it gives
+    /// must come back to [`Self::chore_done`].
+    pub fn handle(&mut self, session: &mut Session, events: Vec<Event>) -> Vec<Chore> {
+        events.into_iter().for_each(|event| self.take(session, event));
+        let last = self.plan.last_kind();
+        if self.ledger.done(last) == self.plan.count(last) {
+            self.end(session, Outcome::default());
+        }
+        if self.next_round <= session.now() {
+            self.next_round = session.now() + ROUND;
+            self.look_at_runs(session);
+            session.progress(self.progress());
+        }
+        mem::take(&mut self.idle).into_iter().for_each(|container| self.feed(session, container));
+        let kind = self.current_kind();
+        self.backlog.ask(session, &self.plan, kind);
+
+        match mem::replace(&mut self.stage, Stage::Concluding) {
+            Stage::Ending(outcome) if self.chores_under_way + self.chores.len() == 0 => {
+                self.chores.push(Chore::Conclude { outcome, parts: self.plan.count(last) });
+            }
+            Stage::Concluded(outcome) => {
+                session.progress(Progress { contact: None, ..self.progress() });
+                session.finish(outcome);
+                self.next_round = Duration::MAX;
+            }
+            stage => self.stage = stage,
+        }
+        session.checkpoint(|| self.ledger.save().encode_to_vec());
+        self.chores_under_way += self.chores.len();
+        mem::take(&mut self.chores)
+    }
+
+    /// When to call [`Self::handle`] even if nothing has happened.
+    pub fn deadline(&self) -> Duration {
+        self.next_round
+    }
+
+    pub fn chore_done(&mut self, session: &mut Session, chore: Chore, result: Result<(), String>) {
+        self.chores_under_way -= 1;
+        match (chore, result) {
+            (Chore::Publish { run, .. }, Ok(())) => self.succeed(session, *run),
+            (Chore::Publish { run, .. }, Err(detail)) => {
+                self.fall_short(session, *run, Exit { detail, ..Exit::exited(1) });
+            }
+            (Chore::Discard { .. }, result) => {
+                result.err().into_iter().for_each(|why| session.notice(why))
+            }
+            (Chore::Conclude { outcome, .. }, result) => self.conclude(outcome, result),
+        }
+    }
+
+    /// The output folder has been dealt with. An outcome with no exit code is a success.
+    fn conclude(&mut self, mut outcome: Outcome, tidied: Result<(), String>) {
+        if let Err(why) = tidied {
+            outcome.exit_code = outcome.exit_code.max(1);
+            outcome.message = format!("{}\n{why}", outcome.message).trim().to_owned();
+        }
+        outcome.set_result(if outcome.exit_code == 0 {
+            outcome::Result::Succeeded
+        } else {
+            outcome::Result::Failed
+        });
+        self.stage = Stage::Concluded(outcome);
+    }
+
+    /// The kind of task to start, if any.
+    fn current_kind(&self) -> Option<Kind> {
+        let unfinished = |&kind: &Kind| self.ledger.done(kind) < self.plan.count(kind);
+        Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.stage, Stage::Working))
+    }
+
+    fn take(&mut self, session: &mut Session, event: Event) {
+        match event {
+            Event::Granted(container, grant) => {
+                let (node, ask) = (grant.node.unwrap_or_default(), Some(grant.ask));
+                self.workers.insert(
+                    container,
+                    Worker { node, ask, first_task: None, closing: false, run: None },
+                );
+                self.idle.insert(container);
+            }
+            // Its task would report to a master that is gone.
+            Event::Adopted { container, .. } => session.release(container),
+            Event::TaskEnded { container, exit, .. } => self.run_ended(session, container, exit),
+            Event::Preempting(container) => {
+                self.workers.entry(container).and_modify(|worker| worker.closing = true);
+            }
+            Event::ContainerEnded(container, exit) => {
+                let Some(Worker { node, first_task, .. }) = self.workers.remove(&container) else {
+                    return;
+                };
+                if let Some(task) = first_task.filter(|_| exit.cause() == Cause::LaunchFailed) {
+                    self.judge(session, task, &node.name, exit);
+                }
+            }
+            Event::Refused { reason, .. } => {
+                self.fail(session, format!("no task can run: {reason}"), None)
+            }
+        }
+    }
+
+    fn feed(&mut self, session: &mut Session, container: ContainerId) {
+        let kind = self.current_kind();
+        let Some(worker) = self.workers.get_mut(&container) else { return };
+        let offer = Offer { node: &worker.node.name, ask: worker.ask };
+        let task = kind
+            .filter(|_| !worker.closing)
+            .and_then(|kind| self.backlog.take(&self.plan, kind, offer));
+        let Some(task) = task else { return session.release(container) };
+        if worker.ask.take().is_some() {
+            worker.first_task = Some(task);
+            session.open(container, self.command.clone());
+        }
+        session.run(container, [Task { index: task, ..Task::default() }]);
+        let (node, now) = (worker.node.clone(), session.now());
+        worker.run =
+            Some(Running { task, node, began: now, moved: now, report: RunReport::default() });
+        let history = self.histories.entry(task).or_default();
+        history.begun += 1;
+        history.runs.insert(container);
+    }
+
+    fn take_run(&mut self, container: ContainerId) -> Option<Running> {
+        let run = self.workers.get_mut(&container)?.run.take()?;
+        self.histories.entry(run.task).or_default().runs.remove(&container);
+        Some(run)
+    }
+
+    /// Stops a run, and gives its container back.
+    fn give_up(&mut self, session: &mut Session, container: ContainerId) -> Option<Running> {
+        session.release(container);
+        self.take_run(container)
+    }
+
+    /// Stops a run that is no longer needed.
+    fn call_off(&mut self, session: &mut Session, container: ContainerId) {
+        if let Some(run) = self.give_up(session, container) {
+            self.discard(run.task, run.report.ticket);
+        }
+    }
+
+    /// Times silent runs out, and backs stragglers up.
+    fn look_at_runs(&mut self, session: &mut Session) {
+        let (now, limit) = (session.now(), self.plan.job.timeout_ms);
+        let is_silent = |run: &Running| {
+            limit > 0 && now.saturating_sub(run.moved) > Duration::from_millis(limit)
+        };
+        let silent =
+            self.workers.iter().filter(|(_, worker)| worker.run.as_ref().is_some_and(is_silent));
+        for container in Vec::from_iter(silent.map(|(&container, _)| container)) {
+            let exit = Exit {
+                limit: Some(limit),
+                ..Exit::new(Cause::TimedOut, "it neither read, wrote nor reported")
+            };
+            self.give_up(session, container)
+                .into_iter()
+                .for_each(|run| self.fall_short(session, run, exit.clone()));
+        }
+
+        let allowed = [false, self.plan.job.speculate_maps, self.plan.job.speculate_reducers];
+        let Some(kind) =
+            self.current_kind().filter(|&it| allowed[it as usize] && self.backlog.is_empty(it))
+        else {
+            return;
+        };
+        let runs = || self.workers.values().filter_map(|worker| worker.run.as_ref());
+        let backups = runs().filter(|run| self.histories[&run.task].backed_up).count() / 2;
+        let late = runs().filter(|run| {
+            self.plan.kind(run.task) == kind
+                && !self.histories[&run.task].backed_up
+                && self.usual[kind as usize].is_straggler(now - run.began, run.report.done)
+        });
+        let late = late.take(most_backups(self.plan.count(kind)).saturating_sub(backups));
+        for (task, node) in Vec::from_iter(late.map(|run| (run.task, run.node.name.clone()))) {
+            self.histories.entry(task).or_default().backed_up = true;
+            self.backlog.add_away_from(&self.plan, task, vec![node]);
+            self.ledger.counters.note(JOB, "speculative runs", 1);
+        }
+    }
+
+    fn discard(&mut self, task: u64, ticket: String) {
+        let part = self.plan.part(task).filter(|_| !ticket.is_empty());
+        self.chores.extend(part.map(|part| Chore::Discard { part, ticket }));
+    }
+
+    fn fail(&mut self, session: &mut Session, message: String, failure: Option<Failure>) {
+        let exit = failure.as_ref().and_then(|failure| failure.exit.clone()).unwrap_or_default();
+        let failures = Vec::from_iter(failure);
+        self.end(
+            session,
+            Outcome { exit_code: exit.shell_code(), message, failures, ..Outcome::default() },
+        );
+    }
+
+    /// The first outcome stands.
+    pub fn end(&mut self, session: &mut Session, outcome: Outcome) {
+        if let Stage::Working = self.stage {
+            self.stage = Stage::Ending(outcome);
+            for container in Vec::from_iter(self.workers.keys().copied()) {
+                self.call_off(session, container);
+            }
+        }
+    }
+}
