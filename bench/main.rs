@@ -12,7 +12,7 @@ mod slurm;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 11] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -23,6 +23,7 @@ const BENCHMARKS: [(&str, fn()); 11] = [
     ("grants", grants::grants),
     ("sort", mapreduce::sort),
     ("word-count", mapreduce::word_count),
+    ("locality", mapreduce::locality),
     ("small-jobs", mapreduce::small_jobs),
 ];
 

@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use clew_test_support::Dev;
+use clew_test_support::{Dev, Hdfs};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use crate::{
@@ -89,6 +89,22 @@ pub fn small_jobs() {
         Samples::from(Vec::from_iter((0..rounds).map(|_| 1e3 * job(&cluster, &words))))
             .print(what, "ms");
         assert!(fs::read_to_string(cluster.path("out/part-00000")).unwrap() == text.repeat(files));
+    }
+}
+
+pub fn locality() {
+    let hdfs = Hdfs::start(&["node-1", "node-2", "node-3"]);
+    for copies in 1..=3 {
+        let cluster = clew().dev("--nodes 3 --node-cpus 2 --node-memory 2G");
+        write_rows(&cluster, 100 << 20);
+        let (file, url) = (cluster.path("in"), format!("{}/{copies}", hdfs.url));
+        let settings = format!("-D dfs.blocksize=1m -D dfs.replication={copies}");
+        hdfs.shell(&format!("{settings} -put {} {url}", file.display())).ok();
+        job(&cluster, &format!("mapreduce -q --input {url} --output out"));
+        let status = cluster.json("app status 1");
+        let mut counters = status["progress"]["counters"].as_array().unwrap().iter();
+        let local = &counters.find(|it| it["name"] == "node-local maps").unwrap()["value"];
+        println!("replication {copies}: {local} of 100 maps are node-local");
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use clew_test_support::{Hdfs, Running, signal, wait_until};
 use nix::sys::signal::Signal::SIGKILL;
 
-use crate::{Jobs, cluster, sorted, until};
+use crate::{Jobs, clew, sorted, until};
 
 const MAPPER: &str = r#"#!/usr/bin/env python3
 import sys
@@ -24,7 +24,10 @@ for word, group in itertools.groupby(pairs, lambda pair: pair[0]):
 #[test]
 #[ignore = "needs HDFS"]
 fn python_scripts_run_where_the_blocks_are_and_outlive_an_agent_and_the_master() {
-    let (hdfs, mut cluster) = (Hdfs::start(&["node-1", "node-2", "node-3"]), cluster(3));
+    let (hdfs, clew) = (Hdfs::start(&["node-1", "node-2", "node-3"]), clew());
+    // However slow the host, no map gives up on its node.
+    clew.write("queues.toml", "node_delay = '1h'");
+    let mut cluster = clew.dev("--nodes 3 --node-cpus 2 --node-memory 2G --queues queues.toml");
     let (mut text, mut counts) = (String::new(), BTreeMap::<_, u32>::new());
     for n in 0..60_000_u64 {
         let word = format!("{:0>99}", n * n % 997);
@@ -49,8 +52,7 @@ fn python_scripts_run_where_the_blocks_are_and_outlive_an_agent_and_the_master()
         .wait()
         .ok();
     check("calm");
-    let counters = cluster.counters(1);
-    assert!(counters["Job: node-local maps"] >= 28, "of 29: {counters:?}");
+    assert_eq!(cluster.counters(1)["Job: node-local maps"], 29);
 
     let words = format!(
         "-files map.py,reduce.py -input {}/text -numReduceTasks 2",

@@ -52,7 +52,9 @@ fn a_master_is_launched_with_one_task_and_is_hidden_from_masters() {
     rig.lead(|orders| orders.start = vec![start_master(1, 1), start_master(1, 1)]);
     let out = rig.prepared(1);
     assert_eq!(text(&out.launch().argv), ["/bin/clew", "true"]);
-    assert!(text(&out.launch().env).ends_with(&["CLEW_RESOURCEMANAGERS=a:1,b:2", "CLEW_CA=PEM"]));
+    let agent = format!("CLEW_NODE_ADDRESS={}", address().address);
+    let added = ["CLEW_RESOURCEMANAGERS=a:1,b:2", "CLEW_CA=PEM", &agent];
+    assert!(text(&out.launch().env).ends_with(&added));
     assert_eq!(out.orders[1..], [Order::Run(tasks(1, [0]))]);
 
     assert_eq!(rig.snapshot(), []);

@@ -176,7 +176,7 @@ mod tests {
         let mut add = |length, hosts: &[&str]| {
             let replica = |host: &&str| Replica {
                 host: host.to_string(),
-                ip: String::new(),
+                ip: "192.0.2.1".into(),
                 rack: "far".into(),
             };
             planner.add(
