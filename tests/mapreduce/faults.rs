@@ -1,6 +1,6 @@
 //! Tasks that fail, hang and straggle, and the loss of masters and nodes.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use clew_test_support::{Clew, Running, signal, wait_until};
 use nix::sys::signal::Signal::{SIGINT, SIGKILL};
@@ -130,6 +130,7 @@ fn damaged_output_of_a_map_is_made_again() {
     let file = kept_files(&cluster).remove(0);
     let mut bytes = fs::read(&file).unwrap();
     bytes[10] ^= 1;
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
     fs::write(file, bytes).unwrap();
     cluster.write("go", "");
     job.wait().fails(0, &["1 map on node-1 is lost"]);

@@ -22,6 +22,9 @@ pub(super) struct Container {
     /// Those without an outcome, of which the agent has been sent the first `sent`.
     tasks: VecDeque<Task>,
     sent: usize,
+    /// How many had been sent when the agent last turned out to lack some. It may have lost them
+    /// with its launcher, after the first had started.
+    once_sent: usize,
     /// Counts of outcomes: told to the master, safe to forget, and acknowledged to the agent.
     pub received: u64,
     pub settled: u64,
@@ -63,6 +66,7 @@ impl Container {
             view: View::Unknown,
             tasks: tasks.iter().map(|&index| Task { index, ..Task::default() }).collect(),
             sent: 0,
+            once_sent: 0,
             received,
             settled: received,
             acknowledged: 0,
@@ -101,6 +105,7 @@ impl Container {
             if let Some(at) = self.tasks.iter().position(|task| task.index == outcome.index) {
                 self.tasks.remove(at);
                 self.sent = self.sent.saturating_sub(1);
+                self.once_sent = self.once_sent.saturating_sub(1);
                 let exit = outcome.exit.unwrap_or_default();
                 events.push(Event::TaskEnded { container: self.id, task: outcome.index, exit });
             }
@@ -112,20 +117,24 @@ impl Container {
         let unfinished = ledger.unfinished.len();
         self.acknowledged = ledger.first_outcome;
         self.take(ledger, events);
-        (self.view, self.sent) = (View::InStep, unfinished.min(self.tasks.len()));
+        self.rewind(View::InStep, unfinished.min(self.tasks.len()));
     }
 
     /// The agent does not have the container. Says whether it can still be opened.
     pub fn start_over(&mut self) -> bool {
-        (self.view, self.sent) = (View::Nothing, 0);
+        self.rewind(View::Nothing, 0);
         self.opening.is_some() && self.release == Release::No
+    }
+
+    fn rewind(&mut self, view: View, sent: usize) {
+        (self.view, self.once_sent, self.sent) = (view, self.once_sent.max(self.sent), sent);
     }
 
     pub fn end(&mut self, exit: Exit, events: &mut Vec<Event>) {
         if std::mem::replace(&mut self.ended, true) {
             return;
         }
-        let maybe_ran = exit.cause() == Cause::NodeLost && self.sent > 0;
+        let maybe_ran = exit.cause() == Cause::NodeLost && self.sent.max(self.once_sent) > 0;
         for (at, task) in self.tasks.drain(..).enumerate() {
             let exit =
                 if at == 0 && maybe_ran { exit.clone() } else { Exit::new(Cause::NotStarted, "") };
@@ -172,4 +181,13 @@ impl Container {
             orders.recall.push(container);
         }
     }
+}
+
+#[test]
+fn a_task_that_the_agent_has_lost_is_not_said_never_to_have_started() {
+    let (mut container, mut events) = (Container::adopted(&Grant::default(), 0, &[7]), Vec::new());
+    container.sent = 1;
+    container.start_over();
+    container.end(Exit::new(Cause::NodeLost, ""), &mut events);
+    assert!(matches!(&events[0], Event::TaskEnded { exit, .. } if exit.cause() == Cause::NodeLost));
 }
