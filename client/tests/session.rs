@@ -153,7 +153,7 @@ fn a_new_leader_is_told_what_is_held_and_what_is_still_wanted() {
 
     assert_eq!(bench.give(Input::LeaderDown), []);
     bench.wait(100);
-    let registration = MasterRegistration { held: vec![CONTAINER.0], resumed: true };
+    let registration = MasterRegistration { held: vec![CONTAINER.0], resumed: true, nodes: vec![NODE.into()] };
     assert_eq!(bench.flush().registration, Some(registration));
     bench.give(Input::Leader(welcome()));
     assert_eq!(bench.flush().report.asks[0].total, 2);
@@ -180,8 +180,9 @@ fn a_lost_node_ends_each_task_and_then_the_container() {
 
     let lost = Exit::new(Cause::NodeLost, "node-1 was silent for 8s");
     let end = ContainerEnd { container: CONTAINER.0, exit: Some(lost.clone()) };
+    let news = MasterNews { ended: vec![end], lost_nodes: vec![NODE.into()], ..Default::default() };
     assert_eq!(
-        bench.give(Input::Leader(MasterNews { ended: vec![end], ..Default::default() })),
+        bench.give(Input::Leader(news)),
         [
             ended(0, lost.clone()),
             ended(1, Exit::new(Cause::NotStarted, "")),
@@ -236,9 +237,11 @@ fn the_next_attempt_finds_outcomes_on_a_node_where_nothing_runs_any_more() {
     bench.give(Input::Leader(news));
     assert!(bench.flush().connected);
 
-    // Its agent is restarting.
+    // The node is out of the master's reach, but the leader has not given it up.
     bench.give(Input::NodeDown(NODE.into()));
-    bench.wait(1000);
+    bench.wait(20_000);
+    bench.give(Input::NodeDown(NODE.into()));
+    bench.wait(100);
     assert!(bench.session.recovering() && bench.flush().connected);
     let drained =
         ContainerUpdate { end: Some(Exit::new(Cause::NodeLost, "")), ..ledger(&[0], &[]) };
@@ -269,7 +272,8 @@ fn a_container_that_is_drained_while_its_stream_is_down_keeps_its_outcomes() {
         []
     );
 
-    bench.wait(100);
+    // Only the master is cut off from the node, and for longer than the leader would bear.
+    assert_eq!(bench.wait(20_000), []);
     assert!(bench.flush().connected);
     assert_eq!(
         bench

@@ -1,17 +1,14 @@
-//! The only excuse for running a task twice: its outcome was lost with its node's containers, or was
-//! out of its master's reach.
+//! The only excuse for running a task twice: its outcome was lost with its node's containers.
 
 use std::time::{Duration, SystemTime};
 
 use crate::{
     cluster::{Cluster, MANAGERS, NODES},
-    faults::{Kind, Past, Target},
+    faults::{Kind, Past},
 };
 
 /// For a node that is back to stop its stale containers, or to sweep a dead launcher's.
 const STOPPING: Duration = Duration::from_secs(10);
-/// For a master that is back to find its streams broken.
-const RECONNECTING: Duration = Duration::from_secs(2);
 
 pub struct Loss {
     node: &'static str,
@@ -24,22 +21,10 @@ impl Loss {
         Self { node, since, until: back + STOPPING }
     }
 
-    /// A launcher was killed; or a node, which may have had a master, was cut off, and when it came
-    /// back another node's agent was silent.
-    pub fn caused_by(faults: &[Past]) -> Vec<Self> {
-        use {Kind::*, Target::Node};
-        let killed = faults.iter().filter(|fault| fault.kind == KillLauncher);
-        let mut losses = Vec::from_iter(killed.map(|it| Self::new(it.host, it.since, it.until)));
-        for cut in faults.iter().filter(|fault| fault.kind == Partition(Node)) {
-            let silent = faults.iter().filter(|other| {
-                matches!(other.kind, Kill(Node) | Freeze(Node) | Partition(Node))
-                    && other.host != cut.host
-                    && (other.since..other.until + RECONNECTING)
-                        .contains(&(cut.until + RECONNECTING))
-            });
-            losses.extend(silent.map(|other| Self::new(other.host, cut.since, cut.until)));
-        }
-        losses
+    /// Each launcher that was killed.
+    pub fn caused_by(faults: &[Past]) -> impl Iterator<Item = Self> {
+        let killed = faults.iter().filter(|fault| fault.kind == Kind::KillLauncher);
+        killed.map(|it| Self::new(it.host, it.since, it.until))
     }
 
     /// Each time that a leader gave a node up. A short fault on a node gives none.

@@ -9,7 +9,7 @@ use std::{
 use clew_proto::{
     ContainerId,
     v1::{
-        ContainerNews, ContainerOrders, ContainerUpdate, Exit, Grant, NodeAddress, TaskLedger,
+        ContainerNews, ContainerOrders, ContainerUpdate, Exit, Grant, MasterRegistration, NodeAddress, TaskLedger,
         exit::Cause,
     },
 };
@@ -20,13 +20,10 @@ use super::{
 };
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
-/// The leader gives a dead node up sooner. This is for one that only the master cannot reach.
+/// How long a node's outcomes are waited for. The leader gives a dead node up sooner, so this is
+/// for one that only the master cannot reach.
 const UNREACHABLE: Duration = Duration::from_secs(30);
-/// An agent that has been away for less may be restarting, so its outcomes are waited for.
-const RESTART: Duration = Duration::from_secs(3);
-/// How long the leader's word that a container has ended waits for the agent's, which comes with
-/// the last outcomes.
-const LAST_WORD: Duration = Duration::from_secs(10);
+/// For a node that the leader has given up, and whose stream to the master is still open.
 const LAST_WORD_IF_LOST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -37,6 +34,7 @@ pub(super) struct Holdings {
     touched: BTreeSet<ContainerId>,
     /// Nodes whose stream is down and wanted, by when to try again.
     redial: BTreeSet<(Duration, String)>,
+    /// Ends that the leader has told of. They wait for the agent's word, with the last outcomes.
     doomed: BTreeMap<(Duration, ContainerId), Exit>,
     pub inheritance: Inheritance,
     pub events: Vec<Event>,
@@ -60,6 +58,8 @@ struct Node {
     stream: Stream,
     /// Since when there has been no snapshot.
     away_since: Option<Duration>,
+    /// The leader has given it up, and granted nothing there since.
+    lost: bool,
     containers: BTreeSet<ContainerId>,
 }
 
@@ -91,7 +91,9 @@ impl Holdings {
     }
 
     pub fn insert(&mut self, container: Container, grant: &Grant) {
-        self.node(grant.node.clone().unwrap_or_default()).containers.insert(container.id);
+        let node = self.node(grant.node.clone().unwrap_or_default());
+        node.lost = false;
+        node.containers.insert(container.id);
         self.touched.insert(container.id);
         self.containers.insert(container.id, container);
     }
@@ -132,13 +134,33 @@ impl Holdings {
             running.remove(&id);
         }
         let Some(container) = self.containers.get(&id) else { return };
-        let wait = match (container.view, exit.cause()) {
+        let wait = match (container.view, self.nodes[&container.node].lost) {
             (View::Nothing, _) => return self.end(id, exit),
-            (View::Unknown, Cause::NodeLost) => Duration::ZERO,
-            (View::InStep, Cause::NodeLost) => LAST_WORD_IF_LOST,
-            _ => LAST_WORD,
+            (View::Unknown, true) => Duration::ZERO,
+            (View::InStep, true) => LAST_WORD_IF_LOST,
+            (_, false) => UNREACHABLE,
         };
         self.doomed.insert((now + wait, id), exit);
+    }
+
+    /// The leader has given a node up, so its outcomes are no longer waited for.
+    pub fn lose(&mut self, now: Duration, name: &str) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        node.lost = true;
+        self.inheritance.awaited.remove(name);
+        let there = self.doomed.extract_if(.., |(_, id), _| node.containers.contains(id));
+        Vec::from_iter(there).into_iter().for_each(|((_, id), exit)| self.doom(now, id, exit));
+    }
+
+    pub fn registration(&self) -> MasterRegistration {
+        let live = self.containers.values().filter(|container| !container.ended);
+        let used = self.nodes.iter().filter(|(_, node)| !node.containers.is_empty());
+        let nodes = used.map(|(name, _)| name).chain(self.inheritance.awaited.keys());
+        MasterRegistration {
+            held: live.map(|container| container.id.0).collect(),
+            nodes: nodes.cloned().collect(),
+            ..MasterRegistration::default()
+        }
     }
 
     pub fn news(&mut self, name: &str, news: ContainerNews) {
@@ -171,8 +193,7 @@ impl Holdings {
                 self.unwanted.push(id.0);
             }
         }
-        let idle = self.inheritance.awaited.get(name).is_some_and(BTreeSet::is_empty);
-        if given_up || (idle && away >= RESTART) {
+        if given_up {
             self.unwanted
                 .extend(self.inheritance.awaited.remove(name).into_iter().flatten().map(|id| id.0));
         }
@@ -183,12 +204,7 @@ impl Holdings {
     pub fn expire(&mut self, now: Duration) {
         while let Some(entry) = self.doomed.first_entry().filter(|entry| entry.key().0 <= now) {
             let ((_, id), exit) = entry.remove_entry();
-            // A container is also "lost" when it is drained, or ends between two leaders.
-            let away = self.containers.get(&id).and_then(|it| self.nodes[&it.node].away_since);
-            match away.map(|since| since + RESTART).filter(|&back_by| now < back_by) {
-                Some(back_by) => drop(self.doomed.insert((back_by, id), exit)),
-                None => self.end(id, exit),
-            }
+            self.end(id, exit);
         }
     }
 
@@ -231,6 +247,7 @@ impl Holdings {
             address: address.clone(),
             stream: Stream::Down,
             away_since: None,
+            lost: false,
             containers: BTreeSet::new(),
         };
         let node = self.nodes.entry(address.name.clone()).or_insert_with(new);

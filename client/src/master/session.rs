@@ -201,8 +201,7 @@ impl Session {
 
         let mut out = Vec::new();
         self.holdings.flush(self.now, &mut out);
-        let live = self.holdings.containers.values().filter(|container| !container.ended);
-        out.extend(self.uplink.flush(self.now, || live.map(|container| container.id.0).collect()));
+        out.extend(self.uplink.flush(self.now, || self.holdings.registration()));
         out
     }
 
@@ -249,6 +248,7 @@ impl Session {
         for end in news.ended {
             self.holdings.doom(self.now, ContainerId(end.container), end.exit.unwrap_or_default());
         }
+        news.lost_nodes.iter().for_each(|node| self.holdings.lose(self.now, node));
         for refusal in news.refused {
             self.uplink.refused(refusal.ask);
             self.holdings.events.push(Event::Refused { ask: refusal.ask, reason: refusal.reason });

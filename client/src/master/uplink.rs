@@ -141,7 +141,11 @@ impl Uplink {
         self.outcome.get_or_insert(outcome);
     }
 
-    pub fn flush(&mut self, now: Duration, held: impl FnOnce() -> Vec<u64>) -> Option<Message> {
+    pub fn flush(
+        &mut self,
+        now: Duration,
+        holdings: impl FnOnce() -> MasterRegistration,
+    ) -> Option<Message> {
         let message = match self.state {
             State::Up { heard } if now < heard + self.heartbeat * SILENT_HEARTBEATS => {
                 Message::Report(self.report(now)?)
@@ -151,7 +155,7 @@ impl Uplink {
             State::Down { retry } if now < retry => return None,
             State::Down { .. } | State::Up { .. } => {
                 self.state = State::Registering;
-                let register = MasterRegistration { held: held(), resumed: self.welcomed };
+                let register = MasterRegistration { resumed: self.welcomed, ..holdings() };
                 Message::Attend(MasterReport {
                     register: Some(register),
                     ..MasterReport::default()

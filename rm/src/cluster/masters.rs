@@ -15,7 +15,7 @@ use clew_proto::{
         Progress, Refusal, exit::Cause,
     },
 };
-use clew_scheduler::{AppKey, RefusalKind};
+use clew_scheduler::{AppKey, NodeKey, RefusalKind};
 use prost::Message;
 use tonic::Status;
 
@@ -149,7 +149,25 @@ impl Cluster {
             self.deadlines.set(Timer::Master(id), self.now.uptime + heartbeat);
         }
         self.reconcile(id, registration.held.into_iter().map(ContainerId).collect());
+        registration.nodes.into_iter().for_each(|name| self.report_if_lost(id, name));
         Ok(())
+    }
+
+    /// Now, or when it comes to that.
+    fn report_if_lost(&mut self, id: AppId, name: String) {
+        match self.node_names.get(&name) {
+            Some(&node) if !matches!(self.nodes[node].link, Link::Lost) => {
+                self.app_mut(id).nodes.insert(node);
+            }
+            _ => self.news_for(id).into_iter().for_each(|it| it.rest.lost_nodes.push(name.clone())),
+        }
+    }
+
+    pub(super) fn report_loss(&mut self, node: NodeKey) {
+        let apps = self.live_apps.iter().map(|(_, &id)| id);
+        for id in Vec::from_iter(apps.filter(|id| self.apps[id].nodes.contains(&node))) {
+            self.report_if_lost(id, self.nodes[node].name.clone());
+        }
     }
 
     /// For `MasterWelcome.nodes`.

@@ -287,6 +287,7 @@ impl Cluster {
         (node.link, node.stored) = (Link::Lost, false);
         node.record.lost_ms = Some(self.now.unix_ms);
         self.journal.mark(Dirty::Node(key));
+        self.report_loss(key);
         self.stop_awaiting(key);
     }
 }

@@ -71,6 +71,7 @@ impl News {
                 checkpointed: rest.checkpointed.take(),
                 finished: room.0 > 0 && rest.finished,
                 resourcemanagers: Vec::new(),
+                lost_nodes: room.take(&mut rest.lost_nodes),
             };
             messages.push(message);
             if room.0 > 0 {
