@@ -53,6 +53,18 @@ pub struct Config {
     pub logs: LogSettings,
     #[serde(default)]
     pub health: HealthSettings,
+    /// Opens the gateway and the shuffle for Hadoop's apps, which run on no other node.
+    pub hadoop: Option<HadoopSettings>,
+}
+
+/// The ports are on the address of `listen`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HadoopSettings {
+    pub port: u16,
+    pub shuffle_port: u16,
+    /// For containers that do not set them, such as `JAVA_HOME`.
+    pub env: BTreeMap<String, String>,
 }
 
 /// Past `size` or `entries`, the least recently used files that no container needs are deleted.
@@ -121,6 +133,7 @@ impl Config {
             cache: CacheSettings::default(),
             logs: LogSettings::default(),
             health: HealthSettings::default(),
+            hadoop: None,
         }
     }
 
@@ -163,6 +176,12 @@ pub fn machine_capacity() -> io::Result<Resources> {
     let reserve = LARGEST_RESERVE.0.min(memory / 10);
     let cpus = thread::available_parallelism()?.get() as u64;
     Ok(Resources::new((memory - reserve) >> 20, cpus * 1000))
+}
+
+impl Default for HadoopSettings {
+    fn default() -> Self {
+        Self { port: 8041, shuffle_port: 13562, env: BTreeMap::new() }
+    }
 }
 
 impl Default for CacheSettings {

@@ -13,9 +13,11 @@ mod shell;
 
 use std::{io, path::PathBuf, process::ExitStatus};
 
-pub use config::{CacheSettings, Config, HealthSettings, LogSettings, machine_capacity};
-pub use files::{FETCH_SUBCOMMAND, remove_tree};
-pub use shell::run;
+pub use config::{
+    CacheSettings, Config, HadoopSettings, HealthSettings, LogSettings, machine_capacity,
+};
+pub use files::{FETCH_SUBCOMMAND, remove_tree, unpack_some};
+pub use shell::{Inside, run};
 
 /// Why a NodeManager could not start, or could not go on.
 #[derive(Debug, thiserror::Error)]

@@ -72,7 +72,7 @@ pub async fn resourcemanager(args: Args) -> Result<Code> {
     let (mut requests, mut reload) = (Requests::catch()?, false);
     let ready = || daemon.announce(&[Ready, Status("serving")]);
     let stop = async { reload = requests.next(&daemon, load).await };
-    daemon.watched(clew_rm::run(config, ready, stop)).await?;
+    daemon.watched(clew_rm::run(config, drop, ready, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 
@@ -108,7 +108,7 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     };
     let launcher = daemon.command("launcher");
     let launcher = [launcher.get_program()].into_iter().chain(launcher.get_args()).map(Into::into);
-    daemon.watched(clew_agent::run(config, launcher.collect(), joined, stop)).await?;
+    daemon.watched(clew_agent::run(config, launcher.collect(), drop, joined, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 

@@ -75,6 +75,12 @@ impl Client {
         Ok(AppId(accepted.await?.app))
     }
 
+    /// An id for `Submission.app`.
+    pub async fn reserve(&self) -> Result<AppId, Error> {
+        let reserve = |link, it| async move { ClusterClient::new(link).reserve_app(it).await };
+        Ok(AppId(self.call(Empty {}, reserve).await?.app))
+    }
+
     pub async fn app(&self, app: AppId) -> Result<AppStatus, Error> {
         self.call(AppRef { app: app.0 }, |link, it| async move {
             ClusterClient::new(link).get_app(it).await

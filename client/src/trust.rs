@@ -1,15 +1,21 @@
-//! An admin's calls about tokens and nodes' certificates.
+//! Calls about tokens, tickets and nodes' certificates.
 
 use std::time::Duration;
 
 use clew_proto::v1::{
-    Empty, IssuedToken, Member, NodeRef, TokenRef, TokenRequest, TokenStatus, token_status::Kind,
-    trust_client::TrustClient,
+    Empty, IssuedToken, Member, NodeRef, Ticket, TicketRequest, TokenRef, TokenRequest,
+    TokenStatus, token_status::Kind, trust_client::TrustClient,
 };
 
 use crate::{Client, Error};
 
 impl Client {
+    pub async fn ticket(&self, life: Duration) -> Result<Ticket, Error> {
+        let request = TicketRequest { life_ms: life.as_millis().try_into().unwrap_or(u64::MAX) };
+        let issue = |link, it| async move { TrustClient::new(link).issue_ticket(it).await };
+        self.call(request, issue).await
+    }
+
     /// `holder` is a user; or for a join token a host, or empty for any.
     pub async fn issue_token(
         &self,

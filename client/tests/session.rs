@@ -153,7 +153,8 @@ fn a_new_leader_is_told_what_is_held_and_what_is_still_wanted() {
 
     assert_eq!(bench.give(Input::LeaderDown), []);
     bench.wait(100);
-    let registration = MasterRegistration { held: vec![CONTAINER.0], resumed: true, nodes: vec![NODE.into()] };
+    let registration =
+        MasterRegistration { held: vec![CONTAINER.0], resumed: true, nodes: vec![NODE.into()] };
     assert_eq!(bench.flush().registration, Some(registration));
     bench.give(Input::Leader(welcome()));
     assert_eq!(bench.flush().report.asks[0].total, 2);

@@ -45,7 +45,6 @@ impl Connection {
     pub async fn accept(stream: TcpStream, tls: TlsAcceptor, seats: Seats) -> Option<Self> {
         let address = stream.peer_addr().ok()?.ip();
         let seat = seats.take(address.to_string(), STRANGERS_PER_ADDRESS)?;
-        stream.set_nodelay(true).ok()?;
         let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
         let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let (node, as_stranger) = (leaf.and_then(NodeCaller::of), Mutex::new(Some(seat)));

@@ -12,6 +12,7 @@ mod dial;
 mod digest;
 mod grant;
 mod host;
+mod http;
 mod join;
 mod leader;
 mod pace;
@@ -32,12 +33,15 @@ pub use dial::{Dialer, Link, describe, is_transient};
 pub use digest::{Sha256Writer, sha256};
 pub use grant::GrantKey;
 pub use host::groups_of;
+pub use http::serve_http;
 pub use join::JoinToken;
 pub use leader::{Leader, naming, not_leader};
 pub use pace::Pace;
 pub use seats::{Seat, Seats};
-pub use serve::{ACCEPT_PAUSE, serve};
-pub use token::{MasterCaller, TokenSigner, TokenVerifier, UserCaller, check_generation};
+pub use serve::{ACCEPT_PAUSE, accept, serve};
+pub use token::{
+    MasterCaller, TokenSigner, TokenVerifier, UserCaller, check_generation, ticket_secret,
+};
 
 /// Bytes from the kernel's generator, fit for keys.
 pub fn random<const N: usize>() -> [u8; N] {

@@ -1,8 +1,12 @@
 //! The listening side of a connection.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
-use tokio::{net::TcpListener, sync::mpsc, time::sleep};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::sleep,
+};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{
     service::Routes,
@@ -39,22 +43,30 @@ pub async fn serve(
         .serve_with_incoming(ReceiverStream::new(connections).map(Ok::<_, Infallible>));
     tokio::select! {
         served = served => served,
-        never = accept(listener, credentials, accepted) => never,
+        never = greet(listener, credentials, accepted) => never,
+    }
+}
+
+/// The next connection, with Nagle's delay off.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) if stream.set_nodelay(true).is_ok() => return (stream, peer),
+            Ok(_) => {}
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
     }
 }
 
 /// tonic's own TLS could not take a renewed certificate.
-async fn accept(
+async fn greet(
     listener: TcpListener,
     credentials: &Credentials,
     accepted: mpsc::Sender<Connection>,
 ) -> ! {
     let seats = Seats::default();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let (stream, _) = accept(&listener).await;
         let handshake = Connection::accept(stream, credentials.server().into(), seats.clone());
         let accepted = accepted.clone();
         tokio::spawn(async move { accepted.send(handshake.await?).await.ok() });

@@ -9,9 +9,12 @@ use prost::Message;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use tonic::{Status, metadata::MetadataMap};
 
+use crate::sha256;
+
 /// What each of a token's two signatures covers ahead of the claims.
 const FOR_RESOURCEMANAGERS: &[u8] = b"R";
 const FOR_NODES: &[u8] = b"N";
+const FOR_SECRETS: &[u8] = b"S";
 
 /// Issues tokens. Only ResourceManagers have one.
 #[derive(Debug)]
@@ -31,6 +34,7 @@ pub struct UserCaller {
     /// The token's id, if an admin issued it.
     pub token: String,
     pub voucher: Option<Voucher>,
+    pub expires_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,10 +81,22 @@ impl TokenSigner {
         format!("{}.{}.{for_nodes}", BASE64.encode(&encoded), sign(FOR_RESOURCEMANAGERS))
     }
 
+    /// See `NodeSecret`.
+    pub fn node_secret(&self, node: &str, generation: u32) -> String {
+        let subject = [FOR_SECRETS, &generation.to_be_bytes(), node.as_bytes()].concat();
+        sha256(self.0.sign(&subject).as_ref())
+    }
+
     pub fn verifier(&self) -> TokenVerifier {
         let key = self.0.public_key().as_ref().try_into();
         TokenVerifier::new(key.expect("an Ed25519 public key is 32 bytes"))
     }
+}
+
+/// The secret of the ticket that stands for a token. Signing is deterministic, so a
+/// ResourceManager can work it out from the claims alone, while it tells nothing of the token.
+pub fn ticket_secret(token: &str) -> String {
+    sha256(format!("ticket {token}").as_bytes())
 }
 
 /// What a node is shown of a token, which it cannot use at a ResourceManager.
@@ -105,8 +121,8 @@ impl TokenVerifier {
             Claims { join: true, .. } => {
                 Err(Status::permission_denied("a join token is good only for `clew join`"))
             }
-            Claims { attempt: None, user, admin, id, voucher, .. } => {
-                Ok(UserCaller { name: user, admin, token: id, voucher })
+            Claims { attempt: None, user, admin, id, voucher, expires_ms, .. } => {
+                Ok(UserCaller { name: user, admin, token: id, voucher, expires_ms })
             }
             _ => Err(Status::permission_denied("this call needs a user's token, not a master's")),
         }

@@ -2,12 +2,22 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::v1::Grant;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AppId(pub u64);
 
 /// Unique for all time without being stored: each leader counts within its own epoch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ContainerId(pub u64);
+
+impl Grant {
+    /// The index of the container's task, if it runs one and ends with it.
+    pub fn only_task(&self) -> Option<u64> {
+        let own = self.once.then(|| ContainerId(self.container).serial());
+        own.or(self.master.then_some(0))
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]

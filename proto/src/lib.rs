@@ -27,6 +27,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Names of the environment variables that clew gives to containers.
 pub mod env {
     pub const APP: &str = "CLEW_APP";
+    pub const APP_DIR: &str = "CLEW_APP_DIR";
     pub const CONTAINER: &str = "CLEW_CONTAINER";
     pub const NODE: &str = "CLEW_NODE";
     pub const TASK_INDEX: &str = "CLEW_TASK_INDEX";

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clew_config::Size;
-use clew_proto::limits::{Invalid, require};
+use clew_proto::limits::{Invalid, check_address, require};
 use serde::{Deserialize, Serialize};
 
 use crate::Access;
@@ -23,6 +23,8 @@ pub struct Config {
     pub queues: Option<PathBuf>,
     /// Keeps the store in etcd, so that several ResourceManagers can stand in for each other.
     pub etcd: Option<EtcdConfig>,
+    /// Opens the gateway for Hadoop's clients.
+    pub hadoop: Option<HadoopConfig>,
     #[serde(default)]
     pub timeouts: Timeouts,
     #[serde(default)]
@@ -53,6 +55,15 @@ pub struct EtcdConfig {
     pub key: Option<PathBuf>,
     pub user: Option<String>,
     pub password_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HadoopConfig {
+    /// On the address of `listen`.
+    pub port: u16,
+    /// The host:port of every ResourceManager's gateway, unless all have this `port`.
+    pub gateways: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +130,7 @@ impl Config {
             advertise: None,
             queues: None,
             etcd: None,
+            hadoop: None,
             timeouts: Timeouts::default(),
             limits: Limits::default(),
             access: Access::default(),
@@ -130,10 +142,11 @@ impl Config {
         #[derive(Serialize)]
         struct Shared<'a> {
             etcd: &'a Option<EtcdConfig>,
+            hadoop: &'a Option<HadoopConfig>,
             access: Option<&'a Access>,
         }
         let access = Some(&self.access).filter(|&access| *access != Access::default());
-        toml::to_string(&Shared { etcd: &self.etcd, access })
+        toml::to_string(&Shared { etcd: &self.etcd, hadoop: &self.hadoop, access })
             .expect("paths that came from TOML are UTF-8")
     }
 
@@ -179,7 +192,25 @@ impl Config {
             "limits.audit_log must be at least 1M".into()
         })?;
         self.access.check()?;
+        self.hadoop.iter().flat_map(|it| &it.gateways).try_for_each(|it| check_address(it))?;
         self.etcd.iter().try_for_each(EtcdConfig::check)
+    }
+}
+
+impl HadoopConfig {
+    /// Given the addresses of the cluster's ResourceManagers.
+    pub fn gateways(&self, resourcemanagers: &[String]) -> Vec<String> {
+        if !self.gateways.is_empty() {
+            return self.gateways.clone();
+        }
+        let hosts = resourcemanagers.iter().filter_map(|address| address.rsplit_once(':'));
+        hosts.map(|(host, _)| format!("{host}:{}", self.port)).collect()
+    }
+}
+
+impl Default for HadoopConfig {
+    fn default() -> Self {
+        Self { port: 8032, gateways: Vec::new() }
     }
 }
 

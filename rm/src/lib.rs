@@ -19,8 +19,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use config::{Config, EtcdConfig, Limits, Timeouts};
-pub use shell::{STORE_MARK_FILE, check, run};
+pub use config::{Config, EtcdConfig, HadoopConfig, Limits, Timeouts};
+pub use shell::{Inside, STORE_MARK_FILE, check, run};
 pub use store::{backup, restore};
 pub use trust::{Access, Book, FOUNDING_FILE, new_token, sign_token};
 

@@ -27,6 +27,7 @@ pub enum Key {
     App(AppId),
     Submission(AppId),
     Checkpoint(AppId),
+    Reservation(AppId),
     Member(String),
     Token(String),
 }
@@ -53,6 +54,7 @@ pub struct Records {
     pub apps: BTreeMap<AppId, AppRecord>,
     pub submissions: BTreeMap<AppId, Submission>,
     pub checkpoints: BTreeMap<AppId, CheckpointRecord>,
+    pub reservations: BTreeMap<AppId, ReservationRecord>,
     pub trust: Book,
     /// Why each key that could not be read could not.
     pub unreadable: BTreeMap<String, String>,
@@ -68,6 +70,7 @@ impl Key {
             Some(("app", id)) => app(id).map(Self::App),
             Some(("submission", id)) => app(id).map(Self::Submission),
             Some(("checkpoint", id)) => app(id).map(Self::Checkpoint),
+            Some(("reservation", id)) => app(id).map(Self::Reservation),
             Some(("member", name)) => Some(Self::Member(name.to_owned())),
             Some(("token", id)) => Some(Self::Token(id.to_owned())),
             _ => None,
@@ -77,7 +80,7 @@ impl Key {
     pub fn app(&self) -> Option<AppId> {
         match self {
             Self::App(id) | Self::Submission(id) | Self::Checkpoint(id) => Some(*id),
-            Self::Cluster | Self::Queues | Self::Node(_) | Self::Member(_) | Self::Token(_) => None,
+            _ => None,
         }
     }
 
@@ -102,6 +105,7 @@ impl fmt::Display for Key {
             Self::App(id) => write!(f, "app/{id}"),
             Self::Submission(id) => write!(f, "submission/{id}"),
             Self::Checkpoint(id) => write!(f, "checkpoint/{id}"),
+            Self::Reservation(id) => write!(f, "reservation/{id}"),
             Self::Member(name) => write!(f, "member/{name}"),
             Self::Token(id) => write!(f, "token/{id}"),
         }
@@ -118,6 +122,7 @@ impl Records {
             Some(Key::App(id)) => replace(&mut self.apps, id, value),
             Some(Key::Submission(id)) => replace(&mut self.submissions, id, value),
             Some(Key::Checkpoint(id)) => replace(&mut self.checkpoints, id, value),
+            Some(Key::Reservation(id)) => replace(&mut self.reservations, id, value),
             Some(Key::Member(name)) => replace(&mut self.trust.members, name, value),
             Some(Key::Token(id)) => replace(&mut self.trust.tokens, id, value),
             None if value.is_some() => Err("this release knows no such key".to_owned()),

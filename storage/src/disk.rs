@@ -6,6 +6,7 @@ use std::{
     num::NonZero,
     os::unix::fs::DirBuilderExt,
     path::Path,
+    time::UNIX_EPOCH,
 };
 
 use rustix::fs::{Advice, fadvise};
@@ -111,7 +112,9 @@ fn entry(path: String, found: &Metadata) -> io::Result<Entry> {
     if !(found.is_dir() || found.is_file()) {
         return Err(io::Error::other(format!("{path} is neither a file nor a folder")));
     }
-    Ok(Entry { path, is_dir: found.is_dir(), bytes: found.len(), block_bytes: None })
+    let modified_ms =
+        found.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    Ok(Entry { path, is_dir: found.is_dir(), bytes: found.len(), modified_ms, block_bytes: None })
 }
 
 fn sync_parent(path: &str) -> io::Result<()> {

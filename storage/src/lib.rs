@@ -64,6 +64,8 @@ pub struct Entry {
     pub path: String,
     pub is_dir: bool,
     pub bytes: u64,
+    /// In milliseconds since 1970; 0 for a folder of S3.
+    pub modified_ms: u64,
     /// Absent unless the store keeps files in blocks.
     pub block_bytes: Option<u64>,
 }

@@ -216,11 +216,12 @@ fn key(path: &str) -> io::Result<Path> {
 }
 
 fn file(object: ObjectMeta) -> Entry {
-    Entry { bytes: object.size, is_dir: false, ..folder(object.location) }
+    let modified_ms = object.last_modified.timestamp_millis().max(0) as u64;
+    Entry { bytes: object.size, modified_ms, is_dir: false, ..folder(object.location) }
 }
 
 fn folder(key: Path) -> Entry {
-    Entry { path: format!("/{key}"), is_dir: true, bytes: 0, block_bytes: None }
+    Entry { path: format!("/{key}"), is_dir: true, bytes: 0, modified_ms: 0, block_bytes: None }
 }
 
 fn wait<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {

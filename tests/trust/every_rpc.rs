@@ -80,6 +80,7 @@ fn table() -> Vec<Row> {
     };
     vec![
         row("Cluster.SubmitApp", Submission::default(), USERS, InvalidArgument),
+        row("Cluster.ReserveApp", Empty {}, USERS, Ok),
         row("Cluster.GetApp", app, IN_CHARGE, Ok),
         row("Cluster.WatchApp", app, IN_CHARGE, Ok),
         row("Cluster.ListApps", AppFilter::default(), USERS, Ok),
@@ -112,6 +113,8 @@ fn table() -> Vec<Row> {
         row("Trust.Enrol", taken, &[Joiner], AlreadyExists),
         row("Trust.RenewCertificate", Empty {}, NODES, Ok),
         row("Trust.Vouch", HostUser { name: "someone".into(), ..HostUser::default() }, NODES, Ok),
+        row("Trust.GetNodeSecret", Empty {}, NODES, Ok),
+        row("Trust.IssueTicket", TicketRequest { life_ms: 1 }, USERS, FailedPrecondition),
         row("Trust.IssueToken", TokenRequest::default(), &[Admin], InvalidArgument),
         row("Trust.ListTokens", Empty {}, &[Admin], Ok),
         row("Trust.RevokeToken", TokenRef::default(), &[Admin], NotFound),

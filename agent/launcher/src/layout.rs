@@ -14,6 +14,7 @@ use std::{
 use clew_proto::{AppId, ContainerId};
 
 const SOCKET: &str = "launcher.sock";
+const APP_DIR_PREFIX: &str = "app-";
 
 pub fn socket(dir: &Path) -> PathBuf {
     dir.join(SOCKET)
@@ -42,6 +43,21 @@ pub fn work(dir: &Path) -> PathBuf {
 
 pub fn work_dir(dir: &Path, container: ContainerId) -> PathBuf {
     work(dir).join(container.to_string())
+}
+
+/// What an app's containers share. It is swept with the work directories.
+pub fn app_dir(dir: &Path, app: AppId) -> PathBuf {
+    work(dir).join(format!("{APP_DIR_PREFIX}{app}"))
+}
+
+/// The app in the name of an [`app_dir`].
+pub fn parse_app_dir(name: &str) -> Option<AppId> {
+    name.strip_prefix(APP_DIR_PREFIX)?.parse().ok()
+}
+
+/// The node's directory, given an [`app_dir`].
+pub fn node_of(app_dir: &Path) -> Option<&Path> {
+    app_dir.ancestors().nth(2)
 }
 
 /// Holds every app's logs. Only the node's own user may enter it.

@@ -4,6 +4,7 @@
 //! `runner`, which takes one `task` after another through the same steps. The `monitor` measures
 //! the tasks that last. They meet in each container's `ledger`, and none waits for another.
 
+mod app_dir;
 mod cgroup;
 mod connection;
 mod container;

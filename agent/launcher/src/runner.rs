@@ -2,18 +2,20 @@
 
 use std::{
     mem,
+    os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::{Arc, Weak},
     thread,
 };
 
 use clew_proto::{
-    AppId,
+    AppId, env,
     limits::is_file_name,
     v1::{Exit, Launch, Stop, Task},
 };
 
 use crate::{
+    app_dir,
     container::Container,
     error::{Context, Error, Result, warn_if_failed},
     group::Limits,
@@ -101,7 +103,7 @@ impl Runner {
         node: Arc<Node>,
         container: Arc<Container>,
         bell: Arc<Bell>,
-        launch: Launch,
+        mut launch: Launch,
     ) -> Result<Self> {
         let names = container.links.iter().map(|link| &link.name).chain([&container.grant.user]);
         if let Some(name) = { names }.find(|name| !is_file_name(name)) {
@@ -109,8 +111,13 @@ impl Runner {
         }
         let account = launch.account.ok_or_else(|| Error("the launch names no account".into()))?;
         let work_path = layout::work_dir(&node.dir, container.id);
+        let user = identity::dedicate_thread(&account)?;
+        if launch.app_dir {
+            let path = app_dir::prepare(&node, AppId(container.grant.app), user)?;
+            launch.env.push([env::APP_DIR.as_bytes(), b"=", path.as_os_str().as_bytes()].concat());
+        }
         Ok(Self {
-            user: identity::dedicate_thread(&account)?,
+            user,
             program: Program::new(&launch.argv, &launch.env, &work_path)?,
             limits: Limits::new(
                 &container.grant,
@@ -157,7 +164,7 @@ impl Runner {
                 }
             };
             let exit = task::run(self, &task, &work_dir, log).unwrap_or_else(|failure| *failure);
-            if self.container.grant.master {
+            if self.container.grant.only_task().is_some() {
                 self.container.finish_task(exit.clone());
                 return Ok(exit.into());
             }

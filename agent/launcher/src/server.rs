@@ -10,7 +10,7 @@ use std::{
 };
 
 use clew_proto::{
-    ContainerId,
+    AppId, ContainerId,
     v1::{
         ContainerUsage, Launch, LauncherHello, Stop, UsageReport, exit::Cause,
         launcher_event::Event, launcher_order::Order,
@@ -18,6 +18,7 @@ use clew_proto::{
 };
 
 use crate::{
+    app_dir,
     connection::Connection,
     node::Node,
     runner::Handle,
@@ -141,7 +142,8 @@ impl Server {
             handle.container.snapshot().for_each(|event| connection.queue(event));
         }
         let enforcement = Some(self.node.tracker.enforcement());
-        connection.queue(Event::Hello(LauncherHello { enforcement, epoch: self.epoch }));
+        let app_dirs = app_dir::list(&self.node.dir);
+        connection.queue(Event::Hello(LauncherHello { enforcement, epoch: self.epoch, app_dirs }));
         self.connection = Some(connection);
     }
 
@@ -170,6 +172,7 @@ impl Server {
                 }
             }
             Order::Epoch(epoch) => self.epoch = self.epoch.max(epoch),
+            Order::Retire(app) => app_dir::remove(&self.node.dir, AppId(app)),
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ pub(crate) use cache::Cache;
 pub use remote::FETCH_SUBCOMMAND;
 pub(crate) use source::Source;
 pub use store::remove_tree;
+pub use unpack::unpack_some;
 
 use clew_proto::v1::Exit;
 

@@ -32,6 +32,8 @@ const LINK_BYTES: u64 = 4096;
 /// Of an entry's name in a message.
 const NAME_BYTES: usize = 256;
 
+type Wanted<'a> = &'a dyn Fn(&[u8]) -> bool;
+
 enum Item<'a> {
     Directory,
     File {
@@ -48,6 +50,7 @@ enum Item<'a> {
 struct Tree<'a> {
     root: &'a Path,
     settings: &'a CacheSettings,
+    wanted: Wanted<'a>,
     /// Relative to the root, which is among them as the empty path.
     directories: BTreeSet<PathBuf>,
     entries: u64,
@@ -56,9 +59,27 @@ struct Tree<'a> {
 
 /// Makes `root` and fills it, read-only, from a tar or zip file. Gives the size of its files.
 pub(super) fn unpack(archive: File, root: &Path, settings: &CacheSettings) -> Result<u64, Fault> {
+    fill(archive, root, settings, &|_| true)
+}
+
+/// As the cache unpacks by default, for a process that fetches its own files: only the entries
+/// whose names are `wanted`.
+pub fn unpack_some(archive: File, root: &Path, wanted: Wanted<'_>) -> io::Result<()> {
+    fill(archive, root, &CacheSettings::default(), wanted).map(drop).map_err(|fault| {
+        let (Fault::File(why) | Fault::Node(why) | Fault::Store(why)) = fault;
+        refusal(why)
+    })
+}
+
+fn fill(
+    archive: File,
+    root: &Path,
+    settings: &CacheSettings,
+    wanted: Wanted<'_>,
+) -> Result<u64, Fault> {
     fs::create_dir(root)?;
     let directories = BTreeSet::from([PathBuf::new()]);
-    let mut tree = Tree { root, settings, directories, entries: 0, bytes: 0 };
+    let mut tree = Tree { root, settings, wanted, directories, entries: 0, bytes: 0 };
     let mut archive = BufReader::new(archive);
     match archive.fill_buf()? {
         [] => Err(unreadable(refusal("it is empty"))),
@@ -147,6 +168,9 @@ impl Tree<'_> {
 
     fn place(&mut self, name: &[u8], item: Item<'_>) -> io::Result<()> {
         self.count()?;
+        if !(self.wanted)(name) {
+            return Ok(());
+        }
         let relative = inside(name).map_err(|why| refusal(format!("its path {why}")))?;
         match item {
             Item::Directory => self.make_directory(&relative),

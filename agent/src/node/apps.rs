@@ -1,8 +1,11 @@
 //! What the node knows of each app, and when it may forget it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, mem, time::Duration};
 
-use clew_proto::{AppId, ContainerId, v1::ContainerUpdate};
+use clew_proto::{
+    AppId, ContainerId,
+    v1::{ContainerUpdate, launcher_order::Order},
+};
 use tonic::Code;
 
 use super::{Effect, Node, StreamId};
@@ -17,6 +20,8 @@ pub(super) struct App {
     /// Those that acknowledge what they consume.
     pub followers: BTreeSet<StreamId>,
     pub last_followed: Duration,
+    /// The launcher may have made it a directory.
+    pub has_dir: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -69,6 +74,9 @@ impl Node {
         if app.standing == Standing::Ended {
             app.standing = Standing::Visiting;
             self.effects.push_back(Effect::Retire(id));
+            if mem::take(&mut app.has_dir) {
+                self.effects.push_back(Effect::Launcher(Order::Retire(id.0)));
+            }
         }
         if app.standing == Standing::Visiting && app.master.is_none() {
             self.apps.remove(&id);

@@ -75,10 +75,13 @@ impl Node {
     /// Makes a container of a grant that has just been spent.
     pub(super) fn open(&mut self, grant: Grant, mut command: Command) {
         let (container, user) = (ContainerId(grant.container), grant.user.clone());
-        let files = mem::take(&mut command.files);
+        let (files, app, app_dir) =
+            (mem::take(&mut command.files), AppId(grant.app), command.app_dir);
         let state = State::Preparing(Box::new(Backlog { command, ..Backlog::default() }));
         self.insert(grant, state, Ledger::default(), Vec::new());
+        self.apps.entry(app).and_modify(|app| app.has_dir |= app_dir);
         self.effects.push_back(Effect::Prepare { container, user, files });
+        self.run_only_task(container);
         if let Some(session) = self.leader.session() {
             session.report.started.push(container.0);
         }
@@ -134,6 +137,15 @@ impl Node {
             self.stop_if_reclaimed(id);
         }
         Ok(())
+    }
+
+    /// Starts a container that is to run one task and has not been given it.
+    pub(super) fn run_only_task(&mut self, id: ContainerId) {
+        let fresh = self.containers.get(&id).filter(|it| !it.ledger.has_had_a_task());
+        if let Some(index) = fresh.and_then(|container| container.grant.only_task()) {
+            let task = Task { index, ..Task::default() };
+            self.run(id, vec![task]).expect("an empty ledger has room for a task");
+        }
     }
 
     pub(super) fn recall(&mut self, id: ContainerId) {
@@ -229,7 +241,8 @@ impl Node {
         let Some(container) = self.containers.get(&id) else { return };
         let (identity, in_launcher) = (container.identity(), container.in_launcher());
         let app = self.apps.get_mut(&identity.app).expect("an app outlives its containers");
-        let unwanted = identity.master
+        // The leader tells a master how the only task ended.
+        let unwanted = container.grant.only_task().is_some()
             || container.ledger.is_acknowledged()
             || app.standing == Standing::Ended;
         if container.exit().is_none() || self.ends.contains_key(&id) || !unwanted {

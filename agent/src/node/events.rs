@@ -21,6 +21,16 @@ pub struct Identity {
     pub master: bool,
 }
 
+/// Orders of an attempt's master, answered with the grants that were refused and then the state of
+/// those of the containers `about` that the node has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Errand {
+    pub app: AppId,
+    pub attempt: u32,
+    pub orders: ContainerOrders,
+    pub about: Vec<ContainerId>,
+}
+
 /// What a launch needs from the node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prepared {
@@ -51,6 +61,12 @@ pub enum Event {
     },
     MasterOrders(StreamId, ContainerOrders),
     MasterLost(StreamId),
+    /// An auxiliary service speaks for a master that keeps no stream. It gets one [`Effect::News`]
+    /// or [`Effect::Dismiss`].
+    Errand {
+        stream: StreamId,
+        errand: Errand,
+    },
 
     /// Answers [`Effect::Prepare`].
     Prepared(ContainerId, Result<Prepared, Exit>),

@@ -40,6 +40,7 @@ pub(super) fn describe(
         limits: command.limits,
         account: Some(prepared.account),
         links: prepared.links,
+        app_dir: command.app_dir,
     }
 }
 

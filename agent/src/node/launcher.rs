@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, mem};
 
 use clew_proto::{
-    ContainerId,
+    AppId, ContainerId,
     v1::{
         ContainerUpdate, Enforcement, Exit, Held, LauncherHello, Stop, TaskOutcome, exit::Cause,
         launcher_event::Event, launcher_order::Order,
@@ -11,7 +11,7 @@ use clew_proto::{
 };
 use tonic::Code;
 
-use super::{Effect, Node, containers::State};
+use super::{Effect, Node, apps::App, containers::State};
 
 pub(super) const AWAY: &str = "the node's launcher is not connected";
 
@@ -81,6 +81,10 @@ impl Node {
                 *in_launcher = false;
             }
         }
+        for app in hello.app_dirs {
+            let app = self.apps.entry(AppId(app)).or_insert_with(App::hosted);
+            app.has_dir = true;
+        }
         self.register();
     }
 
@@ -90,14 +94,13 @@ impl Node {
         let (id, fault) = (ContainerId(grant.container), node_fault(&ledger.outcomes));
         self.insert(grant, State::Launched, ledger.into(), held.links);
         self.log_grew(id);
-        let container = &self.containers[&id];
         if end.is_some() {
             self.advance(id, Vec::new(), end);
-        } else if container.grant.master && !container.ledger.has_had_a_task() {
-            // The last connection broke between the two orders that start a master.
-            self.run_master(id);
         } else if let Some(detail) = fault {
             self.give_up(id, detail);
+        } else {
+            // The last connection may have broken between the two orders that start it.
+            self.run_only_task(id);
         }
         Some(id)
     }

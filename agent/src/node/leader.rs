@@ -6,7 +6,7 @@ use clew_proto::{
     AppId, ContainerId, Span, VERSION,
     v1::{
         ContainerEnd, ContainerUsage, Exit, NodeHealth, NodeOrders, NodeRegistration, NodeReport,
-        StartMaster, Task, Usage, launcher_order::Order,
+        StartMaster, Usage, launcher_order::Order,
     },
 };
 
@@ -163,18 +163,11 @@ impl Node {
             return;
         }
         match command.check() {
-            Ok(()) => {
-                self.open(grant, command);
-                self.run_master(id);
-            }
+            Ok(()) => self.open(grant, command),
             Err(invalid) => {
                 self.report_end(id, Exit::launch_failed(Exit::NOT_EXECUTABLE, invalid.0))
             }
         }
-    }
-
-    pub(super) fn run_master(&mut self, id: ContainerId) {
-        self.run(id, vec![Task::default()]).expect("an empty ledger has room for a task");
     }
 
     /// Uses a grant up. False if its container exists, or has existed.

@@ -6,15 +6,15 @@ use clew_proto::{
     AppId, ContainerId,
     limits::Invalid,
     v1::{
-        ContainerOrders, ContainerUpdate, Exit, Grant, OpenContainer, RunTasks, SignedGrant,
-        exit::Cause,
+        ContainerNews, ContainerOrders, ContainerUpdate, Exit, Grant, OpenContainer, RunTasks,
+        SignedGrant, Stop, exit::Cause,
     },
 };
 use prost::Message;
 use tonic::Code;
 
 use super::{
-    Effect, Node, StreamId,
+    Effect, Errand, Node, StreamId,
     apps::{Master, superseded},
     launch, launcher, news,
 };
@@ -30,25 +30,51 @@ impl From<Invalid> for Breach {
 
 impl Node {
     pub(super) fn meet_master(&mut self, stream: StreamId, id: AppId, attempt: u32) {
+        if self.attach(stream, id, attempt) {
+            let updates = self.describe(id, self.apps[&id].containers.iter().copied());
+            let messages = news::snapshot(updates);
+            self.effects.extend(messages.into_iter().map(|news| Effect::News(stream, news)));
+        }
+    }
+
+    pub(super) fn run_errand(&mut self, stream: StreamId, errand: Errand) {
+        let Errand { app, attempt, orders, about } = errand;
+        if self.attach(stream, app, attempt) {
+            self.obey_master(stream, orders);
+        }
+        let master = self.apps.get_mut(&app).and_then(|app| app.master.as_mut());
+        if let Some(master) = master.filter(|master| master.stream == stream) {
+            let mut containers = mem::take(&mut master.news);
+            containers.extend(self.describe(app, about.into_iter()));
+            let news = ContainerNews { containers, ..ContainerNews::default() };
+            self.effects.push_back(Effect::News(stream, news));
+            self.lose_master(stream);
+        }
+    }
+
+    /// Makes it the app's stream, or dismisses it.
+    fn attach(&mut self, stream: StreamId, id: AppId, attempt: u32) -> bool {
         if let Err(Breach(code, reason)) = self.check_master(id, attempt) {
-            return self.effects.push_back(Effect::Dismiss { stream, code, reason });
+            self.effects.push_back(Effect::Dismiss { stream, code, reason });
+            return false;
         }
         self.see_attempt(id, attempt);
         self.dismiss(id, Code::Aborted, "a newer stream has replaced this one".to_owned());
         let app = self.apps.entry(id).or_default();
         app.master = Some(Master { stream, news: Vec::new() });
         self.streams.insert(stream, id);
+        true
+    }
 
-        let containers = app.containers.iter().map(|container| &self.containers[container]);
-        let shown = containers.filter(|container| !container.grant.master);
+    fn describe(&self, app: AppId, ids: impl Iterator<Item = ContainerId>) -> Vec<ContainerUpdate> {
+        let shown = ids.filter(|&id| self.drives(app, id)).map(|id| &self.containers[&id]);
         let updates = shown.map(|container| ContainerUpdate {
             container: container.grant.container,
             grant: Some(container.grant.clone()),
             ledger: Some(container.ledger.snapshot()),
             end: container.exit().cloned(),
         });
-        let messages = news::snapshot(updates.collect());
-        self.effects.extend(messages.into_iter().map(|news| Effect::News(stream, news)));
+        updates.collect()
     }
 
     fn check_master(&self, id: AppId, attempt: u32) -> Result<(), Breach> {
@@ -104,6 +130,12 @@ impl Node {
                 self.acknowledge(id, acknowledgement.outcomes);
             }
         }
+        for container in orders.stop {
+            if self.drives(app, ContainerId(container)) {
+                let (cause, detail) = (Cause::Cancelled.into(), "its master stopped it".into());
+                self.stop(Stop { container, cause, detail, after_task: false });
+            }
+        }
         Ok(())
     }
 
@@ -156,7 +188,7 @@ impl Node {
 
     fn run_for(&mut self, app: AppId, mut run: RunTasks) -> Result<(), Breach> {
         let id = ContainerId(run.container);
-        if !self.drives(app, id) {
+        if !self.drives(app, id) || self.containers[&id].grant.once {
             return Ok(());
         }
         for task in &mut run.tasks {

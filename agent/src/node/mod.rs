@@ -42,7 +42,7 @@ use clew_proto::{
 use apps::App;
 use containers::Container;
 pub use containers::RECLAIM_PATIENCE;
-pub use events::{Effect, Event, Identity, Prepared, StreamId};
+pub use events::{Effect, Errand, Event, Identity, Prepared, StreamId};
 pub use hold::FOLLOWER_PATIENCE;
 use launcher::Launcher;
 use leader::Leader;
@@ -117,6 +117,7 @@ impl Node {
             }
             Event::MasterOrders(stream, orders) => self.obey_master(stream, orders),
             Event::MasterLost(stream) => self.lose_master(stream),
+            Event::Errand { stream, errand } => self.run_errand(stream, errand),
             Event::Prepared(container, prepared) => self.launch(container, prepared),
             Event::Consumed { follower, app, cursors } => self.consume(follower, app, &cursors),
             Event::FollowerLost { follower, app } => self.lose_follower(follower, app),

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod identity;
+mod inside;
 mod kept;
 mod launcher;
 mod leader;
@@ -9,7 +10,16 @@ mod service;
 mod trust;
 
 use std::{
-    env, ffi::OsString, fs, io, net::SocketAddr, os::unix::ffi::OsStringExt, path::Path, sync::Arc,
+    env,
+    ffi::OsString,
+    fs, io,
+    net::SocketAddr,
+    os::unix::ffi::OsStringExt,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use clew_net::{Credentials, Dialer, Leader};
@@ -26,9 +36,10 @@ use crate::{
     files::{Cache, Source},
     health::Health,
     logs::{Library, Retention},
-    node::{Event, Node, Profile},
+    node::{Event, Node, Profile, StreamId},
 };
 use dispatch::{Input, Shell};
+pub use inside::Inside;
 use trust::Trust;
 
 /// When this many inputs wait for the core, the peers that send them are no longer read.
@@ -46,6 +57,11 @@ struct Milestones {
 }
 
 impl Inbox {
+    fn next_stream() -> StreamId {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        StreamId(LAST.fetch_add(1, Relaxed))
+    }
+
     pub async fn send(&self, event: Event) {
         self.input(Input::Event(event)).await;
     }
@@ -64,10 +80,12 @@ impl Inbox {
 /// Serves the node until `stop`, which leaves the launcher and its containers running.
 ///
 /// `launcher_command` is run whenever no launcher answers, if the config allows. `ready` is called
-/// at the first welcome from a leader. `stop` is first awaited once the node listens.
+/// at the first welcome from a leader. `stop` is first awaited once the node listens. `beside`
+/// starts any auxiliary services.
 pub async fn run(
     mut config: Config,
     launcher_command: Vec<OsString>,
+    beside: impl FnOnce(Inside),
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -77,7 +95,7 @@ pub async fn run(
         .and_then(|()| config.dir.canonicalize())
         .map_err(unusable(&config.dir))?;
     let milestones = Arc::new(Milestones::default());
-    let mut tasks = start(config, launcher_command, &milestones).await?;
+    let mut tasks = start(config, launcher_command, beside, &milestones).await?;
     let announce = async {
         milestones.joined.notified().await;
         ready();
@@ -94,6 +112,7 @@ pub async fn run(
 async fn start(
     config: Config,
     launcher_command: Vec<OsString>,
+    beside: impl FnOnce(Inside),
     milestones: &Arc<Milestones>,
 ) -> Result<JoinSet<Result<(), Error>>, Error> {
     let credentials = Credentials::load(&config.credentials)?;
@@ -117,6 +136,13 @@ async fn start(
     let first_sample = health.sample();
     inbox.send(Event::Health(first_sample.clone())).await;
 
+    beside(Inside {
+        address: profile.address.clone(),
+        dir: config.dir.clone(),
+        ca: credentials.ca.clone(),
+        inbox: inbox.clone(),
+        leader: leader.clone(),
+    });
     let shell = Shell::new(
         Node::new(profile, logged),
         Accounts::new(config.system_users),

@@ -1,12 +1,6 @@
 //! The `Agent` service: it checks credentials and passes the streams on.
 
-use std::{
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{path::Path, sync::Arc};
 
 use clew_net::{Audit, Deed, MasterCaller, Origin, Pace, TokenVerifier, UserCaller};
 use clew_proto::{
@@ -24,7 +18,7 @@ use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 use super::{Inbox, Input, Trust, kept::KeptService};
 use crate::{
     logs::{Library, Visit},
-    node::{Event, StreamId},
+    node::Event,
 };
 
 /// A master that leaves this many messages unread loses its stream, and starts over from a snapshot.
@@ -48,13 +42,12 @@ struct Service {
     gate: Arc<Gate>,
     inbox: Inbox,
     library: Library,
-    streams: AtomicU64,
 }
 
 pub(super) fn routes(gate: Gate, inbox: Inbox, library: Library) -> Routes {
     let gate = Arc::new(gate);
     let kept = KeptService { gate: gate.clone(), library: library.clone() };
-    let service = Service { gate, inbox, library, streams: AtomicU64::new(0) };
+    let service = Service { gate, inbox, library };
     Routes::new(AgentServer::new(service).max_decoding_message_size(REQUEST_BYTES))
         .add_service(KeptServer::new(kept))
 }
@@ -100,12 +93,6 @@ fn ask_to_wait(refusal: Status) -> Status {
     Status::unavailable(refusal.message())
 }
 
-impl Service {
-    fn next_stream(&self) -> StreamId {
-        StreamId(self.streams.fetch_add(1, Relaxed))
-    }
-}
-
 #[tonic::async_trait]
 impl Agent for Service {
     type DriveStream = ReceiverStream<Result<ContainerNews, Status>>;
@@ -119,7 +106,7 @@ impl Agent for Service {
         let MasterCaller { app, attempt, user } = master
             .inspect_err(|status| self.gate.record(&origin, "", "drive containers", status))?;
         self.gate.admit(&origin, &format!("the masters of user {user}")).await?;
-        let (stream, inbox) = (self.next_stream(), self.inbox.clone());
+        let (stream, inbox) = (Inbox::next_stream(), self.inbox.clone());
         let ((line, news), mut incoming) = (mpsc::channel(UNREAD_NEWS), request.into_inner());
         tokio::spawn(async move {
             inbox.input(Input::Master(stream, line.clone())).await;
@@ -148,7 +135,7 @@ impl Agent for Service {
         let caller = caller.and_then(|caller| caller.check(&gate.roster.borrow()).map(|()| caller));
         let caller = caller.inspect_err(|status| gate.record(&origin, &who, READ_LOGS, status))?;
         gate.admit(&origin, &who).await?;
-        let (stream, inbox) = (self.next_stream(), self.inbox.clone());
+        let (stream, inbox) = (Inbox::next_stream(), self.inbox.clone());
         let (line, chunks) = mpsc::channel(1);
         let mut visit =
             Visit::new(&self.library, caller.clone(), stream, inbox.clone(), line.clone())?;

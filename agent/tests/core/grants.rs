@@ -107,6 +107,7 @@ fn x1_another_apps_master_cannot_touch_a_container() {
     let connected = Event::MasterConnected { stream: stranger, app: AppId(APP + 1), attempt: 1 };
     assert_eq!(rig.step(connected).updates(), []);
     let orders = ContainerOrders {
+        stop: vec![1],
         open: vec![rig.signed(&grant(1))],
         run: vec![tasks(1, [2])],
         recall: vec![1],

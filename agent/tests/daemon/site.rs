@@ -80,7 +80,8 @@ impl Site {
         let command = launcher_command.iter().map(OsString::from).collect();
         let announce = move || announce.send(()).unwrap_or_default();
         let stopped = async { stopped.await.unwrap_or_default() };
-        let task = tokio::spawn(clew_agent::run(self.config.clone(), command, announce, stopped));
+        let task =
+            tokio::spawn(clew_agent::run(self.config.clone(), command, drop, announce, stopped));
         Process { stop, ready, task }
     }
 

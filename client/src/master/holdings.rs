@@ -9,8 +9,8 @@ use std::{
 use clew_proto::{
     ContainerId,
     v1::{
-        ContainerNews, ContainerOrders, ContainerUpdate, Exit, Grant, MasterRegistration, NodeAddress, TaskLedger,
-        exit::Cause,
+        ContainerNews, ContainerOrders, ContainerUpdate, Exit, Grant, MasterRegistration,
+        NodeAddress, TaskLedger, exit::Cause,
     },
 };
 

@@ -153,7 +153,8 @@ mod tests {
     use super::*;
 
     fn lengths(name: &str, bytes: u64, size: u64) -> Vec<u64> {
-        let file = Entry { path: name.into(), is_dir: false, bytes, block_bytes: None };
+        let file =
+            Entry { path: name.into(), is_dir: false, bytes, modified_ms: 0, block_bytes: None };
         pieces(&name.parse().unwrap(), &file, size).map(|piece| piece.length).collect()
     }
 

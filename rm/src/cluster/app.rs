@@ -27,6 +27,8 @@ pub struct App {
     pub session: Option<Box<Session>>,
     /// The store knows that the attempts up to this one are over.
     pub attempts_over: u32,
+    /// `Submission.master_exit_ms`, from when the submission is dropped.
+    pub master_exit: Duration,
 }
 
 pub enum Phase {
@@ -105,6 +107,7 @@ impl App {
             allocated: Resources::default(),
             phase,
             session: None,
+            master_exit: Duration::ZERO,
         })
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clew_proto::{
     AppId, ContainerId, Span, plural,
-    v1::{Ask, Exit, Failure, Outcome, StartMaster, Submission, exit::Cause, outcome},
+    v1::{Ask, Exit, Failure, Outcome, Placement, StartMaster, Submission, exit::Cause, outcome},
 };
 use clew_scheduler::{AppKey, AskKey, ContainerKey, NodeKey};
 
@@ -121,7 +121,7 @@ impl Cluster {
             },
             Phase::Ending { .. } => return self.keep_in_touch(id, self.now.uptime),
             Phase::Ended { .. } => {
-                let why = format!("it did not exit within {}", Span(timeouts.master_exit));
+                let why = format!("it did not exit within {}", Span(self.time_to_exit(id)));
                 return self.stop(key, Cause::Cancelled, &why);
             }
             Phase::SetAside(_) => return,
@@ -155,6 +155,9 @@ impl Cluster {
         let text = format!("the master on {node} {exit}");
         let app = self.app_mut(id);
         app.record.master = None;
+        if let Some(progress) = &mut app.record.progress {
+            (progress.contact, progress.web_url) = (None, String::new());
+        }
         let verb = if exit.blameless() { "was interrupted" } else { "failed" };
         app.note(now, format!("attempt {} {verb}: {text}", app.record.attempt), true);
         self.watches.hurry(id);
@@ -223,6 +226,9 @@ impl Cluster {
 
 fn master_want(app: AppId, record: &AppRecord, submission: &Submission) -> Want {
     let resources = submission.master_resources.clone();
-    let ask = Ask { resources, total: 1, avoid: record.avoid.clone(), ..Ask::default() };
+    let constraints = submission.master_constraints.clone();
+    let placement =
+        (!constraints.is_empty()).then(|| Placement { constraints, ..Placement::default() });
+    let ask = Ask { resources, total: 1, avoid: record.avoid.clone(), placement, ..Ask::default() };
     Want { app, ask, granted: 0, master: true }
 }

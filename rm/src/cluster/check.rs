@@ -18,6 +18,8 @@ pub const NAME_BYTES: usize = 256;
 pub const TEXT_BYTES: usize = 1 << 10;
 const MESSAGE_BYTES: usize = 4 << 10;
 const KEY_BYTES: usize = 64;
+/// Of an app's tags, and of its master's constraints.
+const WORDS: usize = 16;
 const ATTEMPTS: u32 = 1000;
 const EXPECTED_ASKS: usize = 100;
 const ASK_BYTES: usize = 64 << 10;
@@ -35,6 +37,12 @@ pub fn submission(submission: &Submission) -> Result<(), Invalid> {
     })?;
     name("the app's name", &submission.name)?;
     name("the queue's name", &submission.queue)?;
+    name("the app's kind", &submission.kind)?;
+    for (what, texts) in [("tag", &submission.tags), ("constraint", &submission.master_constraints)]
+    {
+        require(texts.len() <= WORDS, || format!("an app may have at most {WORDS} {what}s"))?;
+        texts.iter().try_for_each(|text| name(&format!("a {what}"), text))?;
+    }
     require(submission.max_attempts <= ATTEMPTS, || {
         format!("an app may have at most {ATTEMPTS} attempts")
     })?;

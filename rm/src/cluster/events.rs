@@ -102,6 +102,7 @@ pub struct Caller {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Submit(Box<Submission>),
+    Reserve,
     Kill(AppId),
     Move {
         app: AppId,

@@ -28,12 +28,14 @@ pub enum Dirty {
     Node(NodeKey),
     App(AppId),
     Checkpoint(AppId),
+    Reservation(AppId),
 }
 
 /// What happens once a change is durable.
 #[derive(Clone, Copy)]
 pub enum Then {
     Accept(AppId),
+    Reserve(CallId, AppId),
     StartMaster(AppId, ContainerId),
     /// With the stream that the attempt's master had.
     EndAttempt(AppId, u32, Option<StreamId>),
@@ -110,6 +112,7 @@ impl Cluster {
     fn proceed(&mut self, then: Then) {
         match then {
             Then::Accept(app) => self.accept(app),
+            Then::Reserve(call, app) => self.reply(call, Ok(Reply::Accepted(app))),
             Then::StartMaster(app, master) => self.start_master(app, master),
             Then::EndAttempt(app, attempt, stream) => self.end_attempt(app, attempt, stream),
             Then::AnnounceEnd(app) => self.announce_end(app),
@@ -140,7 +143,7 @@ impl Cluster {
         for then in failed.waiting.into_iter().chain(later) {
             match then {
                 Then::Accept(app) => self.take_back(app, trouble),
-                Then::Answer(call, _) => {
+                Then::Answer(call, _) | Then::Reserve(call, _) => {
                     let message = format!(
                         "the store has not confirmed the change, which may still take effect: \
                          {trouble}"
@@ -170,6 +173,10 @@ impl Cluster {
                 Key::Node(self.nodes[node].name.clone()).put(&self.nodes[node].record)
             }
             Dirty::App(id) => return Some(self.app_change(id)),
+            Dirty::Reservation(id) => match self.reservations.get(id) {
+                Some(record) => Key::Reservation(id).put(record),
+                None => Key::Reservation(id).delete(),
+            },
             Dirty::Checkpoint(id) => {
                 Key::Checkpoint(id).put(self.apps.get(&id)?.live()?.checkpoint.as_ref()?)
             }

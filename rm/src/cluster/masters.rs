@@ -214,7 +214,8 @@ impl Cluster {
 
     fn try_ask(&mut self, id: AppId, app: AppKey, mut ask: Ask) -> Result<(), String> {
         let Some(session) = &self.apps[&id].session else { return Ok(()) };
-        if let Some(&key) = session.asks.get(&ask.id) {
+        let known = session.asks.get(&ask.id).copied();
+        if let Some(key) = known.filter(|&key| has_same_shape(&self.wants[key].ask, &ask)) {
             let want = &mut self.wants[key];
             want.ask.total = ask.total;
             if want.ask.avoid != ask.avoid {
@@ -225,11 +226,12 @@ impl Cluster {
             self.scheduler.set_outstanding(self.now, key, want.outstanding().min(OUTSTANDING));
             return Ok(());
         }
-        if session.asks.len() >= ASKS {
+        if known.is_none() && session.asks.len() >= ASKS {
             return Err(format!("a master may make at most {ASKS} asks"));
         }
         check::ask(&ask).map_err(|invalid| invalid.0)?;
-        let want = Want { app: id, ask, granted: 0, master: false };
+        let granted = known.map_or(0, |key| self.wants[key].granted);
+        let want = Want { app: id, ask, granted, master: false };
         let master =
             self.apps[&id].live().and_then(|live| live.submission.master_resources.as_ref());
         let beside = || master.map_or(Ok(()), |it| self.check_side_by_side(it, want.resources()));
@@ -242,6 +244,7 @@ impl Cluster {
                         || self.lost_shapes.holding(want.resources()) > 0) => {}
             Err(refusal) => return Err(refusal.message),
         }
+        known.into_iter().for_each(|key| self.remove_want(key));
         let (name, key) = (want.ask.id, self.add_want(app, want));
         self.app_mut(id).session.iter_mut().for_each(|session| {
             session.asks.insert(name, key);
@@ -269,7 +272,13 @@ impl Cluster {
     fn take_progress(&mut self, id: AppId, progress: Progress) -> Result<(), Status> {
         require_size("the progress", progress.encoded_len(), PROGRESS_BYTES)?;
         progress.task_resources.iter().try_for_each(check::resources)?;
-        self.app_mut(id).record.progress = Some(progress);
+        let stored = &mut self.app_mut(id).record.progress;
+        // The next leader should know where to find the master's UI.
+        let moved = stored.as_ref().map_or("", |old| &old.web_url) != progress.web_url;
+        *stored = Some(progress);
+        if moved {
+            self.journal.mark(Dirty::App(id));
+        }
         self.touch(id);
         Ok(())
     }
@@ -355,4 +364,10 @@ impl Cluster {
         let asks = self.app_mut(id).session.as_mut().map(|session| mem::take(&mut session.asks));
         asks.unwrap_or_default().into_values().for_each(|ask| self.remove_want(ask));
     }
+}
+
+/// Whether the scheduler can keep the ask that it has.
+fn has_same_shape(old: &Ask, new: &Ask) -> bool {
+    let plain = |ask: &Ask| (ask.priority, ask.gang, ask.burst_memory_mib, ask.once);
+    plain(old) == plain(new) && old.resources == new.resources && old.placement == new.placement
 }

@@ -22,6 +22,7 @@ mod nodes;
 mod outgoing;
 mod placement;
 mod recovery;
+mod reservations;
 mod status;
 mod submit;
 mod upkeep;
@@ -45,6 +46,7 @@ use self::{
     journal::{Dirty, Journal, Then},
     node::Node,
     recovery::Recovery,
+    reservations::Reservations,
     watch::Watches,
 };
 pub use self::{
@@ -80,6 +82,7 @@ pub struct Cluster {
     apps: FxHashMap<AppId, Box<App>>,
     app_ids: BTreeSet<AppId>,
     last_app: AppId,
+    reservations: Reservations,
     live_apps: Arena<AppKey, AppId>,
     /// How many of those each user has.
     live_apps_of: HashMap<String, usize>,
@@ -138,6 +141,7 @@ impl Cluster {
             apps: FxHashMap::default(),
             app_ids: BTreeSet::new(),
             last_app: AppId(record.last_app),
+            reservations: Reservations::default(),
             live_apps: Arena::default(),
             live_apps_of: HashMap::new(),
             ended_apps: VecDeque::new(),
@@ -243,6 +247,7 @@ impl Cluster {
     fn serve(&mut self, call: CallId, caller: &Caller, request: Request) -> Result<(), Status> {
         match request {
             Request::Submit(submission) => self.submit(call, caller, *submission),
+            Request::Reserve => self.reserve(call, caller),
             Request::Kill(app) => self.kill(call, caller, app),
             Request::Move { app, queue } => self.move_app(call, caller, app, &queue),
             Request::SetPriority { app, priority } => {

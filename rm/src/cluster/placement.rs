@@ -124,6 +124,7 @@ impl Cluster {
             attempt: app.record.attempt + u32::from(master),
             ask: want.ask.id,
             master,
+            once: want.ask.once,
             node: node_key,
             resources: want.resources().clone(),
             burst_memory_mib: want.ask.burst_memory_mib,

@@ -70,7 +70,9 @@ impl Cluster {
             this.recovery.problems.push(problem);
         }
         records.nodes.into_iter().for_each(|(name, record)| this.recover_node(name, record));
+        records.reservations.into_iter().for_each(|(id, it)| this.reservations.insert(id, it));
         for (id, record) in records.apps {
+            this.end_reservation(id);
             let stored = match (damaged.get(&id), records.submissions.remove(&id)) {
                 (Some(damage), _) => Err(damage.clone()),
                 (None, None) => Err("its submission is missing".into()),

@@ -274,6 +274,8 @@ fn summary(id: AppId, app: &App) -> AppStatus {
         user: record.user.clone(),
         queue: record.queue.clone(),
         priority: record.priority,
+        kind: record.kind.clone(),
+        tags: record.tags.clone(),
         state: app_state(app).into(),
         attempt: record.attempt,
         failed_attempts: record.failed_attempts,

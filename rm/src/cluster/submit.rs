@@ -1,6 +1,6 @@
 //! The two ends of an app's life: admission, and its outcome.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use clew_proto::{
     AppId, ContainerId,
@@ -18,6 +18,9 @@ use super::{
     journal::{Dirty, Then},
 };
 use crate::records::AppRecord;
+
+/// The most of `Submission.master_exit_ms` that counts.
+const LONGEST_EXIT: Duration = Duration::from_mins(10);
 
 impl Cluster {
     pub(super) fn submit(
@@ -42,6 +45,8 @@ impl Cluster {
             queue: self.admit(caller, &submission)?,
             priority: submission.priority,
             key: submission.key.clone(),
+            kind: submission.kind.clone(),
+            tags: submission.tags.clone(),
             submitted_ms: self.now.unix_ms,
             max_attempts: match submission.max_attempts {
                 0 => self.settings.limits.max_attempts,
@@ -49,7 +54,7 @@ impl Cluster {
             },
             ..AppRecord::default()
         };
-        let id = AppId(self.last_app.0 + 1);
+        let id = self.id_for(&caller.name, submission.app)?;
         let key = self.enrol(id, &record, &submission).map_err(check::refused)?;
         let mut live = self.bring_to_life(id, key, &record, submission);
         live.submitters.push(call);
@@ -59,7 +64,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn check_room_for_an_app(&self, user: &str) -> Result<(), Status> {
+    pub(super) fn check_room_for_an_app(&self, user: &str) -> Result<(), Status> {
         if let Some(trouble) = &self.journal.trouble {
             return Err(Status::unavailable(format!(
                 "no app can be accepted until the store works again: {trouble}"
@@ -150,6 +155,7 @@ impl Cluster {
     pub(super) fn accept(&mut self, id: AppId) {
         let AppRecord { user, queue, .. } = &self.apps[&id].record;
         self.log(format!("app {id} of {user} was accepted into {queue}"));
+        self.end_reservation(id);
         for call in self.take_submitters(id) {
             self.reply(call, Ok(Reply::Accepted(id)));
         }
@@ -181,6 +187,9 @@ impl Cluster {
     /// Decides the app's outcome. `master` is the container of the master that gave it.
     pub(super) fn finish(&mut self, id: AppId, mut outcome: Outcome, master: Option<ContainerId>) {
         check::cut_outcome(&mut outcome);
+        let app = self.app_mut(id);
+        let wanted = app.live().map_or(0, |live| live.submission.master_exit_ms);
+        app.master_exit = Duration::from_millis(wanted).min(LONGEST_EXIT);
         self.leave_scheduler(id, Phase::Ending { master });
         let now = self.now;
         let app = self.app_mut(id);
@@ -217,7 +226,7 @@ impl Cluster {
         self.stop_containers_of(id, "its app has ended", |container| Some(container.id) != master);
         if master.is_some() {
             self.news_for(id).into_iter().for_each(|news| news.rest.finished = true);
-            let exit_by = self.now.uptime + self.settings.timeouts.master_exit;
+            let exit_by = self.now.uptime + self.time_to_exit(id);
             self.deadlines.set(Timer::Master(id), exit_by);
         } else {
             self.dismiss_master(id, "the app has ended");
@@ -226,6 +235,10 @@ impl Cluster {
         self.tell_nodes_if_over(id);
         self.ended_apps.push_back(id);
         self.prune();
+    }
+
+    pub(super) fn time_to_exit(&self, id: AppId) -> Duration {
+        self.settings.timeouts.master_exit.max(self.apps[&id].master_exit)
     }
 
     pub(super) fn tell_nodes_if_over(&mut self, id: AppId) {

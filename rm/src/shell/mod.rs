@@ -1,6 +1,7 @@
 //! The core's surroundings: one task that owns it, and services that talk to that task.
 
 mod handle;
+mod inside;
 mod services;
 mod term;
 
@@ -12,7 +13,7 @@ use clew_scheduler::QueueConfig;
 use tokio::{net::TcpListener, sync::mpsc};
 use tonic::Status;
 
-pub use self::handle::Handle;
+pub use self::{handle::Handle, inside::Inside};
 use self::{handle::Input, term::Leadership};
 use crate::{
     Config, Error,
@@ -29,9 +30,10 @@ const INBOX: usize = 1024;
 pub const STORE_MARK_FILE: &str = "has-store";
 
 /// Serves until `stop`, then resigns so that a standby takes over at once. Calls `ready` once it
-/// listens and, without etcd, leads.
+/// listens and, without etcd, leads. `beside` starts any other servers of the process.
 pub async fn run(
     config: Config,
+    beside: impl FnOnce(Inside),
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -60,6 +62,12 @@ pub async fn run(
     let registry = Registry::new(&config, &address)?;
     let gate = Gate::new(&config, credentials.tokens.clone(), core.clone(), &registry);
     let trust = TrustService::new(&config, &address, gate.clone(), core.clone())?;
+    beside(Inside {
+        address: address.clone(),
+        credentials: credentials.clone(),
+        tokens: Arc::new(credentials.token_signer()?),
+        gate: gate.clone(),
+    });
     let files = FileService { shelf, gate, core: core.clone() };
     let routes = services::routes(core, files.clone(), trust.clone());
     let (timeouts, limits) = (config.timeouts.clone(), config.limits.clone());

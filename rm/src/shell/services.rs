@@ -68,7 +68,8 @@ impl Front {
         let call = call.map(request);
         let (action, object) = describe(call.get_ref());
         let user = self.gate.visit(&call, action).user().await?;
-        let caller = user.resolve(matches!(call.get_ref(), Request::Submit(_))).await?;
+        let caller =
+            user.resolve(matches!(call.get_ref(), Request::Submit(_) | Request::Reserve)).await?;
         let core = self.core.clone();
         let change = async move { core.call(caller, call.into_inner()).await };
         let reply = user.visit.change(change, move |reply| match reply {
@@ -109,6 +110,12 @@ impl Cluster for Front {
         let reply = self.change(call, |submission| Request::Submit(submission.into())).await?;
         let (_, Reply::Accepted(AppId(app))) = reply else { mismatched() };
         Ok(self.gate.answer(AppRef { app }))
+    }
+
+    async fn reserve_app(&self, call: Call<Empty>) -> Answer<AppRef> {
+        let reply = self.change(call, |_| Request::Reserve).await?;
+        let (_, Reply::Accepted(AppId(app))) = reply else { mismatched() };
+        Ok(Response::new(AppRef { app }))
     }
 
     async fn get_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
@@ -252,6 +259,7 @@ fn describe(request: &Request) -> (&'static str, String) {
     match request {
         // Not its name, which by default is its command line.
         Request::Submit(_) => ("submit an app", String::new()),
+        Request::Reserve => ("reserve an app's id", String::new()),
         Request::Kill(app) => ("kill an app", format!("app {app}")),
         Request::Move { app, queue } => ("move an app", format!("app {app} to {queue}")),
         Request::SetPriority { app, priority } => {

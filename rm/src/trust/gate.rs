@@ -88,7 +88,7 @@ impl Gate {
         }
     }
 
-    pub(super) async fn term(&self) -> Result<Arc<Term>, Status> {
+    pub async fn term(&self) -> Result<Arc<Term>, Status> {
         let current = || self.0.terms.borrow().clone();
         if current().is_none() {
             // This waits if the process is about to lead, and otherwise says who does.

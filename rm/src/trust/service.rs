@@ -1,10 +1,12 @@
 //! The `Trust` service.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use clew_net::{Authority, Credentials, JoinToken, PublicKey, Role, TokenSigner};
+use clew_net::{
+    Authority, Credentials, JoinToken, PublicKey, Role, TokenSigner, UserCaller, ticket_secret,
+};
 use clew_proto::{
-    Now,
+    Now, Span,
     limits::{check_user_name, require, require_size},
     v1::{trust_server::Trust, *},
 };
@@ -16,6 +18,9 @@ use crate::{Config, Error, shell::Handle};
 
 /// With them a token still fits in the 16 KiB that a request's headers may take.
 const HOST_USER_BYTES: usize = 8 << 10;
+const TICKET_LIFE: Duration = Duration::from_hours(30 * 24);
+/// In base64, a ticket's claims must fit in the 4 KiB of a SASL response.
+const TICKET_BYTES: usize = 2 << 10;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -88,6 +93,39 @@ impl TrustService {
         })
     }
 
+    async fn ticket(self, user: UserCaller, life: Duration) -> Result<Ticket, Status> {
+        require(!life.is_zero() && life <= TICKET_LIFE, || {
+            format!("a ticket lasts for at most {}", Span(TICKET_LIFE))
+        })?;
+        let hadoop = self.config.hadoop.as_ref().ok_or_else(|| {
+            Status::failed_precondition(
+                "this cluster's Hadoop ports are closed; an admin opens them with [hadoop] in the \
+                 daemons' configs, and `clew dev` with --hadoop",
+            )
+        })?;
+        // A host's token is short only because the host would give another.
+        let limit = user.expires_ms.filter(|_| user.voucher.is_none()).unwrap_or(u64::MAX);
+        let mut claims = Claims {
+            user: user.name,
+            expires_ms: Some(Now::real().after(life).unix_ms.min(limit)),
+            id: user.token,
+            voucher: user.voucher,
+            ..Claims::default()
+        };
+        let mut groups_left_out = 0;
+        while claims.encoded_len() > TICKET_BYTES
+            && claims.voucher.as_mut().and_then(|voucher| voucher.groups.pop()).is_some()
+        {
+            groups_left_out += 1;
+        }
+        Ok(Ticket {
+            secret: ticket_secret(&self.signer.sign(&claims)),
+            claims: Some(claims),
+            groups_left_out,
+            gateways: hadoop.gateways(&self.gate.term().await?.roster.resourcemanagers),
+        })
+    }
+
     async fn issue(self, request: TokenRequest, by: String) -> Result<IssuedToken, Status> {
         let (term, ca) = (self.gate.term().await?, self.authority.certificate());
         let status = new_token(request, &by, Now::real().unix_ms)?;
@@ -143,6 +181,22 @@ impl Trust for TrustService {
         });
         let keep_ms = access.host_token_life.as_millis() as u64 / 2;
         Ok(Response::new(HostToken { token, keep_ms, ..HostToken::default() }))
+    }
+
+    async fn get_node_secret(&self, call: Request<Empty>) -> Answer<NodeSecret> {
+        let node = self.gate.visit(&call, "fetch a node's secret").node().await?;
+        Ok(Response::new(NodeSecret {
+            secret: self.signer.node_secret(&node.name, node.generation),
+        }))
+    }
+
+    async fn issue_ticket(&self, call: Request<TicketRequest>) -> Answer<Ticket> {
+        let user = self.gate.visit(&call, "issue a ticket").user().await?;
+        let life = Duration::from_millis(call.get_ref().life_ms);
+        user.visit
+            .change(self.clone().ticket(user.caller, life), |_| String::new())
+            .await
+            .map(Response::new)
     }
 
     async fn issue_token(&self, call: Request<TokenRequest>) -> Answer<IssuedToken> {

@@ -70,7 +70,7 @@ async fn a_backup_of_each_format_is_restored_whole(mut site: Site) {
 async fn a_newer_store_is_refused(site: Site) {
     let newer = Write { key: Key::Cluster.to_string(), value: Some(vec![FORMAT + 1, 8, 1]) };
     site.write(vec![vec![newer], app(1, "kept")]).await;
-    let run = clew_rm::run(site.config.clone(), || (), std::future::pending());
+    let run = clew_rm::run(site.config.clone(), drop, || (), std::future::pending());
     let refusal = soon(run).await.unwrap_err();
     assert_says(&refusal, "it is in format 2; this release reads 1; run the release that wrote it");
     let records = site.read().await;

@@ -34,7 +34,8 @@ impl Manager {
         let ((ready, is_ready), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let thread = thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let run = clew_rm::run(config, || _ = ready.send(()), async { _ = stopped.await });
+            let run =
+                clew_rm::run(config, drop, || _ = ready.send(()), async { _ = stopped.await });
             runtime.unwrap().block_on(run)
         });
         if soon(is_ready).await.is_err() {

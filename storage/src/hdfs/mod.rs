@@ -131,8 +131,14 @@ fn with_port(name: &str, access: &Access) -> String {
 }
 
 fn entry(status: FileStatus) -> Entry {
-    let FileStatus { path, isdir, length, blocksize, .. } = status;
-    Entry { path, is_dir: isdir, bytes: length as u64, block_bytes: blocksize.filter(|it| *it > 0) }
+    let FileStatus { path, isdir, length, blocksize, modification_time, .. } = status;
+    Entry {
+        path,
+        is_dir: isdir,
+        bytes: length as u64,
+        modified_ms: modification_time,
+        block_bytes: blocksize.filter(|it| *it > 0),
+    }
 }
 
 fn wait<T>(call: impl Future<Output = Result<T, HdfsError>>) -> io::Result<T> {

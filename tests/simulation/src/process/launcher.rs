@@ -93,7 +93,7 @@ impl Launcher {
         let held = self.containers.values_mut().map(|container| {
             Event::Held(Held { container: Some(container.snapshot()), links: Vec::new() })
         });
-        let hello = Event::Hello(LauncherHello { enforcement: None, epoch: self.epoch });
+        let hello = Event::Hello(LauncherHello { epoch: self.epoch, ..LauncherHello::default() });
         held.chain([hello]).for_each(|event| turn.send(wire, Packet::LauncherEvent(event.into())));
     }
 
@@ -125,6 +125,7 @@ impl Launcher {
             Order::Forget(id) => self.containers.retain(|&held, it| held != id || it.end.is_none()),
             Order::Epoch(epoch) => self.epoch = self.epoch.max(epoch),
             Order::DropSegment(_) => unreachable!("no task prints"),
+            Order::Retire(_) => unreachable!("no app asks for a directory"),
         }
     }
 
