@@ -59,6 +59,12 @@ impl Client {
         Ok(Self { leader, memory })
     }
 
+    /// For a server that calls one ResourceManager for its own callers. It writes no file.
+    pub fn at(address: &str, ca: &str, token: &str) -> Result<Self, Error> {
+        let leader = Leader::new(Dialer::with_token(ca, token)?, Vec::new()).only(address.into());
+        Ok(Self { leader, memory: None })
+    }
+
     /// False from when a call loses the leader until one finds the next.
     pub fn has_leader(&self) -> bool {
         self.leader.is_connected()
