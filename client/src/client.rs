@@ -7,8 +7,9 @@ use clew_proto::{
     AppId,
     limits::{self, Invalid, require},
     v1::{
-        AppFilter, AppRef, AppStatus, ClusterStatus, Drain, Empty, NodeFilter, NodeRef, NodeStatus,
-        Submission, cluster_client::ClusterClient,
+        AppFilter, AppRef, AppStatus, ClusterStatus, ContainerFilter, ContainerList, Drain, Empty,
+        NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
+        cluster_client::ClusterClient,
     },
 };
 use prost::Message;
@@ -108,6 +109,27 @@ impl Client {
             apps.extend(page);
         }
         Ok(apps)
+    }
+
+    /// An app's containers, running and ended, in order of id.
+    pub async fn containers(&self, app: AppId) -> Result<ContainerList, Error> {
+        let mut all = ContainerList { next: Some(0), ..ContainerList::default() };
+        while let Some(after) = all.next {
+            let page = self.call(ContainerFilter { app: app.0, after }, |link, it| async move {
+                ClusterClient::new(link).list_containers(it).await
+            });
+            let page = page.await?;
+            all.containers.extend(page.containers);
+            (all.next, all.forgotten) = (page.next, page.forgotten);
+        }
+        Ok(all)
+    }
+
+    /// What each user's apps have taken in each queue.
+    pub async fn usage(&self, filter: UsageFilter) -> Result<Vec<UsageRow>, Error> {
+        let report =
+            self.call(filter, |link, it| async { ClusterClient::new(link).get_usage(it).await });
+        Ok(report.await?.rows)
     }
 
     pub async fn kill(&self, app: AppId) -> Result<AppStatus, Error> {

@@ -45,6 +45,11 @@ impl Exit {
         )
     }
 
+    /// The work went wrong by itself: nobody stopped or interrupted it.
+    pub fn at_fault(&self) -> bool {
+        !(self.succeeded() || self.blameless() || self.cause() == Cause::Cancelled)
+    }
+
     pub fn peak_memory_bytes(&self) -> Option<u64> {
         self.usage.and_then(|usage| usage.peak_memory_bytes)
     }

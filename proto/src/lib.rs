@@ -7,6 +7,7 @@ pub mod limits;
 mod resources;
 mod text;
 mod time;
+mod usage;
 
 pub use ids::{AppId, ContainerId, InvalidId};
 pub use text::{Bytes, Cpus, Span, clip, plural};

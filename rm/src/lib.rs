@@ -7,6 +7,7 @@ pub mod cluster;
 mod config;
 mod files;
 pub mod records;
+pub mod search;
 mod shell;
 pub mod store;
 mod trust;

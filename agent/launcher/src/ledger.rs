@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use clew_proto::{
     limits::{UNACKNOWLEDGED_OUTCOMES, UNFINISHED_TASKS},
-    v1::{ContainerUpdate, Exit, Stop, Task, TaskLedger, TaskOutcome, exit::Cause},
+    v1::{
+        ContainerUpdate, Exit, Stop, Task, TaskLedger, TaskOutcome, TaskSummary, Usage, exit::Cause,
+    },
 };
 
 use crate::outbox::Urgency;
@@ -22,6 +24,9 @@ pub struct Ledger {
     outcomes: VecDeque<TaskOutcome>,
     /// How many of `outcomes` this connection has been sent.
     told: usize,
+    /// Of all the tasks that have run, for the container's end.
+    summary: TaskSummary,
+    usage: Usage,
     stop: Option<Stop>,
     end: Option<Exit>,
     told_end: bool,
@@ -52,7 +57,11 @@ impl Ledger {
 
     pub fn next(&mut self) -> Next {
         if let Some(stop) = &self.stop {
-            return Next::End(stopped(stop).into());
+            let mut end = stopped(stop);
+            if self.summary.runs > 0 {
+                (end.tasks, end.usage) = (Some(self.summary.clone()), Some(self.usage));
+            }
+            return Next::End(end.into());
         }
         let Some(task) = self.waiting.pop_front() else { return Next::Wait };
         self.running = Some(task.index);
@@ -65,6 +74,14 @@ impl Ledger {
         let left = self.waiting.len();
         let urgent = !exit.succeeded() || left == 0 || left == self.refilled_to / 2;
         let index = self.running.take().expect("a task is running");
+        self.summary.runs += 1;
+        self.usage.add(exit.usage.unwrap_or_default());
+        if exit.at_fault() {
+            self.summary.failed += 1;
+            if self.summary.failures.is_empty() {
+                self.summary.failures.push(TaskOutcome { index, exit: Some(exit.clone()) });
+            }
+        }
         self.outcomes.push_back(TaskOutcome { index, exit: Some(exit) });
         if urgent { Urgency::Now } else { Urgency::Soon }
     }

@@ -9,7 +9,7 @@ use clew_proto::{
 use clew_scheduler::{AppKey, AskKey, ContainerKey, NodeKey};
 use rustc_hash::FxHashSet;
 
-use super::{CallId, News, StreamId, check::TEXT_BYTES};
+use super::{CallId, News, StreamId, check::TEXT_BYTES, past::Past};
 use crate::records::{AppRecord, CheckpointRecord};
 
 /// Older events are dropped.
@@ -23,6 +23,7 @@ pub struct App {
     pub nodes: FxHashSet<NodeKey>,
     pub containers: FxHashSet<ContainerKey>,
     pub allocated: Resources,
+    pub past: Past,
     pub phase: Phase,
     pub session: Option<Box<Session>>,
     /// The store knows that the attempts up to this one are over.
@@ -105,6 +106,7 @@ impl App {
             nodes: FxHashSet::default(),
             containers: FxHashSet::default(),
             allocated: Resources::default(),
+            past: Past::default(),
             phase,
             session: None,
             master_exit: Duration::ZERO,

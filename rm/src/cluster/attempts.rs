@@ -56,6 +56,7 @@ impl Cluster {
         app.record.attempt = container.attempt;
         app.record.master = Some(container.grant(app, node));
         app.record.started_ms.get_or_insert(self.now.unix_ms);
+        app.note_attempt(container, node);
         app.note(
             self.now,
             format!("attempt {} started on {}", container.attempt, node.name),
@@ -157,6 +158,9 @@ impl Cluster {
         app.record.master = None;
         if let Some(progress) = &mut app.record.progress {
             (progress.contact, progress.web_url) = (None, String::new());
+        }
+        if let Some(attempt) = app.record.attempts.last_mut() {
+            (attempt.ended_ms, attempt.exit) = (Some(now.unix_ms), Some(exit.clone()));
         }
         let verb = if exit.blameless() { "was interrupted" } else { "failed" };
         app.note(now, format!("attempt {} {verb}: {text}", app.record.attempt), true);

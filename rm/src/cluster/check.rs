@@ -116,6 +116,14 @@ fn present<'a, T>(field: &'a Option<T>, what: &str) -> Result<&'a T, Invalid> {
 }
 
 pub fn cut_exit(exit: &mut Exit) {
+    if let Some(tasks) = &mut exit.tasks {
+        tasks.failures.truncate(1);
+        tasks.failures.shrink_to_fit();
+        for failure in tasks.failures.iter_mut().filter_map(|it| it.exit.as_mut()) {
+            failure.tasks = None;
+            cut_exit(failure);
+        }
+    }
     clip(&mut exit.detail, TEXT_BYTES);
     let tail = &mut exit.stderr_tail;
     if tail.len() > STDERR_TAIL_BYTES {

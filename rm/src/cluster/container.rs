@@ -8,7 +8,7 @@ use std::{
 
 use clew_proto::{
     AppId, ContainerId,
-    v1::{Assignment, Exit, Grant, Resources, Stop, Usage},
+    v1::{Assignment, ContainerStatus, Exit, Grant, Resources, Stop, Usage},
 };
 use clew_scheduler::{Arena, ContainerKey, NodeKey};
 use rustc_hash::FxHashMap;
@@ -39,6 +39,7 @@ pub struct Container {
     pub usage: Option<Box<Usage>>,
     /// Set while it is only a grant.
     pub expires: Option<Duration>,
+    pub granted_ms: u64,
 }
 
 #[derive(Default)]
@@ -53,7 +54,7 @@ pub struct Containers {
 
 impl Container {
     /// One that a node or a record says exists.
-    pub fn found(node: NodeKey, grant: Grant) -> Self {
+    pub fn found(node: NodeKey, grant: Grant, granted_ms: u64) -> Self {
         Self {
             id: ContainerId(grant.container),
             app: AppId(grant.app),
@@ -70,6 +71,7 @@ impl Container {
             preempt_at: None,
             usage: None,
             expires: None,
+            granted_ms,
         }
     }
 
@@ -92,6 +94,22 @@ impl Container {
         }
     }
 
+    pub fn status(&self, node: &Node) -> ContainerStatus {
+        ContainerStatus {
+            id: self.id.to_string(),
+            app: self.app.0,
+            node: node.name.clone(),
+            resources: Some(self.resources.clone()),
+            master: self.master,
+            started: self.expires.is_none(),
+            usage: self.usage.as_deref().copied(),
+            attempt: self.attempt,
+            granted_ms: self.granted_ms,
+            ended_ms: None,
+            exit: None,
+        }
+    }
+
     /// It has been told to stop without finishing its task.
     pub fn is_doomed(&self) -> bool {
         self.stop.as_ref().is_some_and(|stop| !stop.after_task)
@@ -108,8 +126,10 @@ impl Containers {
     }
 
     pub fn remove(&mut self, key: ContainerKey) -> Container {
-        self.started(key);
         let container = self.arena.remove(key).expect("a container is removed once");
+        if container.expires.is_some() {
+            self.unused.remove(&container.id);
+        }
         self.keys.remove(&container.id);
         container
     }

@@ -202,6 +202,7 @@ impl Cluster {
             bytes += name.len() + 3;
             bytes <= NODE_LIST_BYTES
         });
-        AppRecord { nodes: names.cloned().collect(), ..app.record.clone() }
+        let allotted = Some(app.allotted(self.now));
+        AppRecord { nodes: names.cloned().collect(), allotted, ..app.record.clone() }
     }
 }

@@ -20,6 +20,7 @@ mod masters;
 mod node;
 mod nodes;
 mod outgoing;
+mod past;
 mod placement;
 mod recovery;
 mod reservations;
@@ -102,6 +103,8 @@ pub struct Cluster {
 
     containers: Containers,
     last_container: ContainerId,
+    /// How many ended containers all apps keep.
+    ended_containers: usize,
     /// The latest proposal that the ledger refused.
     unsound: Option<Proposal>,
 
@@ -156,6 +159,7 @@ impl Cluster {
             avoided_nodes: BTreeSet::new(),
             containers: Containers::default(),
             last_container: ContainerId::new(record.epoch, 0),
+            ended_containers: 0,
             unsound: None,
             streams: FxHashMap::default(),
             recovery: Recovery::default(),

@@ -117,7 +117,8 @@ impl Cluster {
         let (want, node) = (&mut self.wants[ask], &self.nodes[node_key]);
         want.granted += 1;
         let (id, master) = (want.app, want.master);
-        let app = &self.apps[&id];
+        let app = self.apps.get_mut(&id).expect("an ask's app is known");
+        app.record.allotted.get_or_insert_default().containers += 1;
         let container = Container {
             id: self.last_container,
             app: id,
@@ -134,6 +135,7 @@ impl Cluster {
             preempt_at: None,
             usage: None,
             expires: (!master).then(|| self.now.uptime + self.settings.timeouts.grant),
+            granted_ms: self.now.unix_ms,
         };
         if let (false, Link::Connected { key, .. }) = (master, &node.link) {
             let grant = (container.grant(app, node), key.clone());
@@ -153,6 +155,7 @@ impl Cluster {
         let id = container.app;
         self.nodes[container.node].hold(key, container);
         if let Some(app) = self.apps.get_mut(&id) {
+            app.accrue(self.now);
             app.containers.insert(key);
             amounts::add(&mut app.allocated, &container.resources);
             if app.nodes.insert(container.node) {
@@ -238,18 +241,20 @@ impl Cluster {
         self.nodes[container.node].release(key, &container);
         let id = container.app;
         let Some(app) = self.apps.get_mut(&id) else { return };
+        app.accrue(self.now);
         app.containers.remove(&key);
         amounts::subtract(&mut app.allocated, &container.resources);
-        let over = app.is_over();
+        let (over, end) = (app.is_over(), exit.clone());
         if app.master() == Some(container.id) {
             // However a master dies of being taken away, that is not its fault.
-            let taken = container.stop.map(|stop| Exit::new(stop.cause(), stop.detail));
+            let taken = container.stop.as_ref().map(|stop| Exit::new(stop.cause(), &stop.detail));
             self.master_ended(id, container.node, taken.filter(Exit::blameless).unwrap_or(exit));
         } else if container.told && app.session.is_some() {
             self.tell_end(id, container.id, exit);
         } else if !container.master && app.live().is_some() {
             self.containers.remember_end(container.id, &exit);
         }
+        self.keep_ended(container, end);
         if over {
             self.tell_nodes_if_over(id);
         }

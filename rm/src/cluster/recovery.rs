@@ -193,7 +193,7 @@ impl Cluster {
     }
 
     fn book_found(&mut self, node: NodeKey, grant: Grant) -> ContainerKey {
-        let key = self.book(Container::found(node, grant));
+        let key = self.book(Container::found(node, grant, self.now.unix_ms));
         let Container { app, master, ref resources, .. } = self.containers[key];
         let app = self.apps.get(&app).and_then(|app| app.live()).map(|live| live.key);
         self.scheduler.adopted(self.now, key, Adoption { app, node, resources, master });

@@ -9,8 +9,8 @@ use clew_proto::{
     AppId, Span, VERSION, clip, plural,
     v1::{
         AppFilter, AppList, AppStatus, ClusterStatus, ContainerStatus, NodeFilter, NodeList,
-        NodeStatus, Outcome, QueueList, QueueStatus, Resources, Waiting, app_status, node_status,
-        outcome,
+        NodeStatus, Outcome, QueueList, QueueStatus, Resources, UsageFilter, Waiting, app_status,
+        node_status, outcome,
     },
 };
 use clew_scheduler::{AskKey, ContainerKey, NodeKey};
@@ -23,10 +23,11 @@ use super::{
     check,
     node::{Link, Node},
 };
-use crate::records::{FileKey, files_of};
+use crate::{
+    records::{AppRecord, FileKey, files_of},
+    search::{PAGE, Scope, Search, Tally, usage_of},
+};
 
-/// Of apps or nodes in a listing, and of a node's containers.
-const PAGE: usize = 1000;
 const APP_CONTAINERS: usize = 100;
 const EXPLAINED_ASKS: usize = 8;
 /// Further ones are only counted.
@@ -40,26 +41,47 @@ impl Cluster {
     }
 
     pub fn list_apps(&self, filter: &AppFilter) -> AppList {
-        let before = if filter.before == 0 { u64::MAX } else { filter.before };
-        let limit = if filter.limit == 0 { PAGE } else { PAGE.min(filter.limit as usize) };
-        let queue = self.scheduler.queue(&filter.queue).map(|queue| queue.path);
-        let queue = queue.as_ref().unwrap_or(&filter.queue);
+        let search = self.search(filter);
         let chosen = |app: &App| {
-            let below = app.record.queue.strip_prefix(queue);
+            let AppRecord { user, queue, name, submitted_ms, .. } = &app.record;
             app.accepted()
-                && (filter.user.is_empty() || filter.user == app.record.user)
-                && (filter.queue.is_empty()
-                    || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
-                && (filter.states.is_empty() || filter.states.contains(&app_state(app).into()))
+                && search.scope.has_account(user, queue)
+                && search.scope.time.contains(submitted_ms)
+                && search.has_state(app_state(app).into())
+                && search.has_name(name)
         };
-        let apps = self.app_ids.range(..AppId(before)).rev().map(|id| (id, &self.apps[id]));
+        let apps = self.app_ids.range(..search.before).rev().map(|id| (id, &self.apps[id]));
         let apps = apps.filter(|(_, app)| chosen(app));
-        let listed = apps.take(limit).map(|(&id, app)| {
-            let mut status = summary(id, app);
-            status.outcome.iter_mut().for_each(abridge);
-            status
-        });
+        let listed = apps.take(search.limit).map(|(&id, app)| abridged(self.summary(id, app)));
         AppList { apps: listed.collect() }
+    }
+
+    pub fn search(&self, filter: &AppFilter) -> Search {
+        Search::new(filter, self.full_path(&filter.queue))
+    }
+
+    pub fn scope(&self, filter: &UsageFilter) -> Scope {
+        Scope::new(&filter.user, self.full_path(&filter.queue), filter.since_ms, filter.until_ms)
+    }
+
+    /// A queue that is gone can be named only in full.
+    fn full_path(&self, queue: &str) -> String {
+        let known = self.scheduler.queue(queue).ok().filter(|_| !queue.is_empty());
+        known.map_or_else(|| queue.to_owned(), |queue| queue.path)
+    }
+
+    pub fn usage(&self, scope: &Scope) -> Tally {
+        let mut tally = Tally::default();
+        for app in self.apps.values().filter(|app| app.accepted()) {
+            let AppRecord { user, queue, ended_ms, progress, .. } = &app.record;
+            if scope.has_account(user, queue)
+                && scope.time.contains(&ended_ms.unwrap_or(self.now.unix_ms))
+            {
+                let one = usage_of(app_state(app), app.allotted(self.now), progress.as_ref());
+                tally.add(user, queue, &one);
+            }
+        }
+        tally
     }
 
     pub fn node_status(&self, name: &str) -> Result<NodeStatus, Status> {
@@ -172,7 +194,8 @@ impl Cluster {
         }
         let mut nodes = Vec::from_iter(app.nodes.iter().map(|&node| self.nodes[node].address()));
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        AppStatus { waiting, events, nodes, ..summary(id, app) }
+        let attempts = app.record.attempts.clone();
+        AppStatus { waiting, events, nodes, attempts, ..self.summary(id, app) }
     }
 
     pub(super) fn is_waiting(&self, app: &App) -> bool {
@@ -252,49 +275,44 @@ impl Cluster {
         let mut containers: Vec<_> =
             keys.iter().take(limit).map(|&key| &self.containers[key]).collect();
         containers.sort_by_key(|container| container.id);
-        let described = containers.into_iter().map(|container| ContainerStatus {
-            id: container.id.to_string(),
-            app: container.app.0,
-            node: self.nodes[container.node].name.clone(),
-            resources: Some(container.resources.clone()),
-            master: container.master,
-            started: container.expires.is_none(),
-            usage: container.usage.as_deref().copied(),
-        });
-        described.collect()
+        containers.into_iter().map(|it| it.status(&self.nodes[it.node])).collect()
+    }
+
+    fn summary(&self, id: AppId, app: &App) -> AppStatus {
+        let record = &app.record;
+        let ended = matches!(app.phase, Phase::Ended { .. });
+        AppStatus {
+            id: id.0,
+            name: record.name.clone(),
+            user: record.user.clone(),
+            queue: record.queue.clone(),
+            priority: record.priority,
+            kind: record.kind.clone(),
+            tags: record.tags.clone(),
+            state: app_state(app).into(),
+            attempt: record.attempt,
+            failed_attempts: record.failed_attempts,
+            max_attempts: record.max_attempts,
+            submitted_ms: record.submitted_ms,
+            started_ms: record.started_ms,
+            ended_ms: record.ended_ms.filter(|_| ended),
+            progress: record.progress.clone(),
+            outcome: record.outcome.clone().filter(|_| ended),
+            containers: app.containers.len() as u64,
+            allocated: Some(app.allocated.clone()),
+            allotted: Some(app.allotted(self.now)),
+            ..AppStatus::default()
+        }
     }
 }
 
-fn summary(id: AppId, app: &App) -> AppStatus {
-    let record = &app.record;
-    let ended = matches!(app.phase, Phase::Ended { .. });
-    AppStatus {
-        id: id.0,
-        name: record.name.clone(),
-        user: record.user.clone(),
-        queue: record.queue.clone(),
-        priority: record.priority,
-        kind: record.kind.clone(),
-        tags: record.tags.clone(),
-        state: app_state(app).into(),
-        attempt: record.attempt,
-        failed_attempts: record.failed_attempts,
-        max_attempts: record.max_attempts,
-        submitted_ms: record.submitted_ms,
-        started_ms: record.started_ms,
-        ended_ms: record.ended_ms.filter(|_| ended),
-        progress: record.progress.clone(),
-        outcome: record.outcome.clone().filter(|_| ended),
-        containers: app.containers.len() as u64,
-        allocated: Some(app.allocated.clone()),
-        ..AppStatus::default()
+/// For a listing. A page of whole outcomes would not fit in a message.
+fn abridged(mut status: AppStatus) -> AppStatus {
+    if let Some(outcome) = &mut status.outcome {
+        clip(&mut outcome.message, check::TEXT_BYTES);
+        outcome.failures.clear();
     }
-}
-
-/// A page of whole outcomes would not fit in a message.
-fn abridge(outcome: &mut Outcome) {
-    clip(&mut outcome.message, check::TEXT_BYTES);
-    outcome.failures.clear();
+    status
 }
 
 fn app_state(app: &App) -> app_status::State {

@@ -201,6 +201,9 @@ impl Cluster {
         app.note(now, format!("the app {verb}"), false);
         app.record.master = None;
         app.record.ended_ms = Some(now.unix_ms);
+        if let Some(attempt) = app.record.attempts.last_mut() {
+            attempt.ended_ms.get_or_insert(now.unix_ms);
+        }
         app.record.outcome = Some(outcome);
         self.journal.store(Dirty::App(id), Then::AnnounceEnd(id));
         self.log(format!("app {id} {verb}"));
@@ -262,6 +265,7 @@ impl Cluster {
     fn forget_app(&mut self, id: AppId) {
         let app = self.apps.remove(&id).expect("the app is known");
         self.app_ids.remove(&id);
+        self.ended_containers -= app.past.len();
         self.submitted.remove(&app.submission_key());
         self.journal.mark(Dirty::App(id));
     }

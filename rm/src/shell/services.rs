@@ -138,13 +138,34 @@ impl Cluster for Front {
 
     async fn list_apps(&self, call: Call<AppFilter>) -> Answer<AppList> {
         let user = self.gate.visit(&call, "list the apps").user().await?.caller;
-        let list = self.core.query(move |core| Ok(core.list_apps(call.get_ref()))).await?;
+        let mut filter = call.into_inner();
+        // Which apps match would tell what their names are.
+        if !filter.name.is_empty() && !confine(&user, &mut filter.user) {
+            return Ok(self.gate.answer(AppList::default()));
+        }
+        let list = self.core.query(move |core| Ok(core.list_apps(&filter))).await?;
         let apps = list.apps.into_iter().map(|app| as_seen_by(&user, app)).collect();
         Ok(self.gate.answer(AppList { apps }))
     }
 
     async fn kill_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
         self.change_app(call, |AppRef { app }| Request::Kill(AppId(app))).await
+    }
+
+    async fn list_containers(&self, call: Call<ContainerFilter>) -> Answer<ContainerList> {
+        let ContainerFilter { app, after } = *call.get_ref();
+        self.own_app(&call.map(|_| AppRef { app })).await?;
+        let list = self.core.query(move |core| core.list_containers(AppId(app), after));
+        Ok(self.gate.answer(list.await?))
+    }
+
+    async fn get_usage(&self, call: Call<UsageFilter>) -> Answer<UsageList> {
+        let User { caller, visit } = self.gate.visit(&call, "read the usage").user().await?;
+        let mut filter = call.into_inner();
+        let denied = || Status::permission_denied("only an admin may read another user's usage");
+        visit.screen("", confine(&caller, &mut filter.user).then_some(()).ok_or_else(denied))?;
+        let tally = self.core.query(move |core| Ok(core.usage(&core.scope(&filter)))).await?;
+        Ok(self.gate.answer(tally.into()))
     }
 
     async fn list_nodes(&self, call: Call<NodeFilter>) -> Answer<NodeList> {
@@ -234,6 +255,14 @@ impl Nodes for Front {
     }
 }
 
+/// Narrows a filter's `user` to those whom the caller acts for. False if that leaves nobody.
+fn confine(caller: &UserCaller, user: &mut String) -> bool {
+    if user.is_empty() && !caller.admin {
+        user.clone_from(&caller.name);
+    }
+    caller.acts_for(user)
+}
+
 /// Others see what an app takes of the cluster, and no text that came from it.
 fn as_seen_by(user: &UserCaller, app: AppStatus) -> AppStatus {
     if user.acts_for(&app.user) {
@@ -250,6 +279,7 @@ fn as_seen_by(user: &UserCaller, app: AppStatus) -> AppStatus {
         ended_ms: app.ended_ms,
         containers: app.containers,
         allocated: app.allocated,
+        allotted: app.allotted,
         ..AppStatus::default()
     }
 }
