@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 use signal_hook::consts::SIGHUP;
 
 use crate::{
-    Code,
+    Code, hadoop,
     host::{self, notify},
     private::{LIFELINE, PidFile},
     signals::Interrupts,
@@ -72,7 +72,9 @@ pub async fn resourcemanager(args: Args) -> Result<Code> {
     let (mut requests, mut reload) = (Requests::catch()?, false);
     let ready = || daemon.announce(&[Ready, Status("serving")]);
     let stop = async { reload = requests.next(&daemon, load).await };
-    daemon.watched(clew_rm::run(config, drop, ready, stop)).await?;
+    let hadoop = hadoop::at_resourcemanager(&config)?;
+    let beside = |inside| hadoop.into_iter().zip([inside]).for_each(|(start, it)| start(it));
+    daemon.watched(clew_rm::run(config, beside, ready, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 
@@ -89,7 +91,7 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
         );
         Ok(config)
     };
-    let config = load()?;
+    let mut config = load()?;
     if daemon.args.check {
         // A running node reports a missing script as a problem with its health.
         if let Some(script) = &config.health.script {
@@ -108,7 +110,9 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     };
     let launcher = daemon.command("launcher");
     let launcher = [launcher.get_program()].into_iter().chain(launcher.get_args()).map(Into::into);
-    daemon.watched(clew_agent::run(config, launcher.collect(), drop, joined, stop)).await?;
+    let hadoop = hadoop::at_node(&mut config)?;
+    let beside = |inside| hadoop.into_iter().zip([inside]).for_each(|(start, it)| start(it));
+    daemon.watched(clew_agent::run(config, launcher.collect(), beside, joined, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 

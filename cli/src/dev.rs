@@ -35,10 +35,7 @@ pub async fn main(args: Args) -> Result<Code> {
     ));
     let config = cluster.publish().context("cannot write client.toml")?;
     view::notice("to use the cluster from another shell:");
-    view::print(&format!(
-        "export CLEW_CONFIG='{}'\n",
-        config.display().to_string().replace('\'', r"'\''")
-    ))?;
+    view::print(&view::export("CLEW_CONFIG", &config))?;
     loop {
         tokio::select! {
             (daemon, status) = cluster.next_exit() => view::notice(&format!("{daemon} has ended ({status})")),

@@ -2,12 +2,14 @@
 
 mod app;
 mod attach;
+mod beside;
 mod cluster;
 mod daemon;
 mod dev;
 mod doctor;
 mod enrol;
 mod failure;
+mod hadoop;
 mod host;
 mod logs;
 mod manual;
@@ -62,6 +64,8 @@ enum Command {
     /// Issue, list and revoke tokens, for users off the cluster and for hosts that join
     #[command(subcommand)]
     Token(token::Command),
+    /// Point Spark, Flink and Hadoop's own clients at the cluster: eval "$(clew hadoop-env)"
+    HadoopEnv(hadoop::Args),
     /// Say what this host can enforce, and how to fix what it cannot
     Doctor(doctor::Args),
     /// Run a cluster on this machine until interrupted
@@ -82,6 +86,8 @@ enum Command {
     MapreduceMaster,
     #[command(name = clew_mapreduce::TASK_SUBCOMMAND, hide = true)]
     MapreduceTask,
+    #[command(name = clew_hadoop::container::SUBCOMMAND, hide = true)]
+    HadoopContainer,
     #[command(name = clew_agent::FETCH_SUBCOMMAND, hide = true)]
     FetchFile { user: String },
 }
@@ -111,6 +117,8 @@ fn main() {
             block_on(async { clew_mapreduce::master::run().await.map(|()| 0) })
         }
         Command::MapreduceTask => clew_mapreduce::run_streaming_task(),
+        Command::HadoopContainer => clew_hadoop::container::run(),
+        Command::HadoopEnv(args) => block_on(hadoop::main(args)),
         Command::FetchFile { user } => clew_storage::download(user).map(|()| 0).map_err(Into::into),
         Command::Mapreduce(args) => block_on(mapreduce::main(*args)),
         Command::Run(args) => block_on(run::main(*args)),

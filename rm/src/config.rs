@@ -64,6 +64,8 @@ pub struct HadoopConfig {
     pub port: u16,
     /// The host:port of every ResourceManager's gateway, unless all have this `port`.
     pub gateways: Vec<String>,
+    /// Containers' memory is rounded up to a multiple of this, as YARN's scheduler rounds it.
+    pub memory_step: Size,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,6 +195,9 @@ impl Config {
         })?;
         self.access.check()?;
         self.hadoop.iter().flat_map(|it| &it.gateways).try_for_each(|it| check_address(it))?;
+        require(self.hadoop.as_ref().is_none_or(|it| it.memory_step >= Size::mib(1)), || {
+            "hadoop.memory_step must be at least 1M".into()
+        })?;
         self.etcd.iter().try_for_each(EtcdConfig::check)
     }
 }
@@ -210,7 +215,7 @@ impl HadoopConfig {
 
 impl Default for HadoopConfig {
     fn default() -> Self {
-        Self { port: 8032, gateways: Vec::new() }
+        Self { port: 8032, gateways: Vec::new(), memory_step: Size::gib(1) }
     }
 }
 

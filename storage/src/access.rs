@@ -1,6 +1,6 @@
 //! What a user's shell knows about reaching remote stores, as a value that can travel with a job.
 
-use std::{collections::BTreeMap, env, io};
+use std::{collections::BTreeMap, env, io, path::Path};
 
 use hadoop_native::config::Configuration;
 
@@ -44,13 +44,20 @@ impl Access {
             );
         }
         if schemes.contains(&Scheme::Hdfs) {
-            let config = Configuration::new(None, None).map_err(io::Error::other)?;
-            if config.security_enabled() {
-                return Err(io::Error::other("HDFS with Kerberos is not supported"));
-            }
-            let known = config.iter().filter(|(key, _)| is_hdfs_key(key));
-            settings.extend(known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+            settings.extend(Self::from_hadoop_conf(None)?.settings);
         }
+        Ok(Self { settings, user: None })
+    }
+
+    /// For HDFS, from a config folder, or else the one that the environment names.
+    pub fn from_hadoop_conf(dir: Option<&Path>) -> io::Result<Self> {
+        let dir = dir.map(|dir| dir.display().to_string());
+        let config = Configuration::new(dir, None).map_err(io::Error::other)?;
+        if config.security_enabled() {
+            return Err(io::Error::other("HDFS with Kerberos is not supported"));
+        }
+        let known = config.iter().filter(|(key, _)| is_hdfs_key(key));
+        let settings = known.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         Ok(Self { settings, user: None })
     }
 

@@ -71,7 +71,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 }

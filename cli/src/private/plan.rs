@@ -1,18 +1,19 @@
 //! The folders, credentials and configs of a private cluster.
 
 use std::{
-    fs,
+    env, fs,
     net::{Ipv4Addr, SocketAddr},
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use clew_agent::HadoopSettings;
 use clew_client::ClientConfig;
 use clew_config::{CpuCount, Size};
 use clew_net::{Authority, Role, write_private};
 use clew_proto::v1::Claims;
-use clew_rm::EtcdConfig;
+use clew_rm::{EtcdConfig, HadoopConfig};
 use nix::unistd::{User, geteuid};
 use serde::Serialize;
 
@@ -23,6 +24,21 @@ pub const CONFIG_FILE: &str = "config.toml";
 /// from which the kernel picks, so a daemon that is started again finds its port free.
 const RESOURCEMANAGER_PORTS: u16 = 17000;
 const NODE_PORTS: u16 = 17100;
+/// From a daemon's own port to its gateway's, and again to its shuffle's.
+const HADOOP_STEP: u16 = 1000;
+/// Hadoop's containers get these from the environment of `clew dev`.
+const HADOOP_VARIABLES: [&str; 10] = [
+    "JAVA_HOME",
+    "HADOOP_HOME",
+    "HADOOP_COMMON_HOME",
+    "HADOOP_HDFS_HOME",
+    "HADOOP_YARN_HOME",
+    "HADOOP_MAPRED_HOME",
+    "HADOOP_CONF_DIR",
+    "PATH",
+    "LANG",
+    "TZ",
+];
 
 #[derive(clap::Args, Default)]
 pub struct Shape {
@@ -46,6 +62,9 @@ pub struct Shape {
     /// More than one needs --etcd
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=9))]
     resourcemanagers: u16,
+    /// Open the ports for Spark, Flink and Hadoop's own clients; see `clew hadoop-env`
+    #[arg(long)]
+    hadoop: bool,
 }
 
 pub struct Plan {
@@ -89,6 +108,8 @@ impl Plan {
         };
         let mut plan = Self { client, resourcemanagers: Vec::new(), nodes: Vec::new() };
 
+        let gateways = listens.iter().map(|it| address(it.port() + HADOOP_STEP).to_string());
+        let hadoop = HadoopConfig { gateways: gateways.collect(), ..HadoopConfig::default() };
         for (n, listen) in (1..).zip(listens) {
             let home = dir.join(format!("resourcemanager-{n}"));
             let mut config = clew_rm::Config::new(&home, home.join("credentials"), listen);
@@ -99,6 +120,8 @@ impl Plan {
                 ..EtcdConfig::new(shape.etcd.clone())
             };
             config.etcd = Some(etcd).filter(|_| !shape.etcd.is_empty());
+            let port = listen.port() + HADOOP_STEP;
+            config.hadoop = shape.hadoop.then(|| HadoopConfig { port, ..hadoop.clone() });
             authority.issue(Role::ResourceManager, &config.credentials)?;
             plan.resourcemanagers.push(write_config(home, &config)?);
         }
@@ -116,6 +139,14 @@ impl Plan {
             (config.memory, config.cpus) = (shape.node_memory.or(Some(memory)), shape.node_cpus);
             config.resources.extend(shape.node_resource.clone());
             config.system_users.push(user.clone());
+            config.hadoop = shape.hadoop.then(|| HadoopSettings {
+                port: listen.port() + HADOOP_STEP,
+                shuffle_port: listen.port() + 2 * HADOOP_STEP,
+                env: HADOOP_VARIABLES
+                    .iter()
+                    .filter_map(|&it| Some((it.into(), env::var(it).ok()?)))
+                    .collect(),
+            });
             authority.issue(Role::Node(&name), &config.credentials)?;
             plan.nodes.push(write_config(home, &config)?);
         }

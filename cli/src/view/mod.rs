@@ -109,6 +109,11 @@ pub fn to_stderr(text: &str) {
     io::stderr().write_all(indent(text, "").as_bytes()).ok();
 }
 
+/// A line for a shell to evaluate.
+pub fn export(name: &str, path: &std::path::Path) -> String {
+    format!("export {name}='{}'\n", path.display().to_string().replace('\'', r"'\''"))
+}
+
 pub fn notice(text: &str) {
     to_stderr(&format!("clew: {text}"));
 }
