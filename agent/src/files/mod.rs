@@ -1,5 +1,6 @@
 //! The localizer: it brings staged files to the node, and keeps them for the next container.
 
+mod arrival;
 mod cache;
 mod remote;
 mod source;

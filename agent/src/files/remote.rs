@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
@@ -13,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use clew_net::Sha256Writer;
 use clew_proto::v1::{File, FileSource};
 use prost::Message;
 use tokio::{
@@ -22,8 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Fault, source::append};
-use crate::blocking;
+use super::{Fault, arrival::Arrival};
 
 /// With a user's name, it has this program read a [`FileSource`] and print the file.
 pub const FETCH_SUBCOMMAND: &str = "fetch-file";
@@ -81,9 +78,8 @@ async fn fetch(
     stdin.write_all(&source.encode_to_vec()).await.map_err(broken)?;
     drop(stdin);
 
-    let path = path.to_owned();
-    let mut writer = Sha256Writer::new(blocking(|| fs::File::create(path)).await?);
-    while writer.written() <= expected {
+    let mut arrival = Arrival::create(path, expected).await?;
+    while !arrival.is_too_large() {
         let mut chunk = Vec::new();
         if (&mut stdout).take(CHUNK_BYTES).read_to_end(&mut chunk).await.map_err(broken)? == 0 {
             let mut complaint = Vec::new();
@@ -96,7 +92,7 @@ async fn fetch(
             }
             break;
         }
-        writer = append(writer, chunk).await?;
+        arrival = arrival.append(chunk).await?;
     }
-    Ok((writer.written(), writer.finish().1))
+    Ok(arrival.finish())
 }

@@ -1,20 +1,18 @@
 //! Downloading a staged file from whichever ResourceManager has it, or from a remote store.
 
 use std::{
-    fs,
-    io::{self, Write},
+    io,
     path::Path,
     sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
-use clew_net::{Leader, Sha256Writer, describe};
+use clew_net::{Leader, describe};
 use clew_proto::v1::{File, FilePart, FileRef, files_client::FilesClient};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
-use super::{Fault, remote::Remote};
-use crate::blocking;
+use super::{Fault, arrival::Arrival, remote::Remote};
 
 /// Long enough for a ResourceManager to be restarted.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -128,24 +126,15 @@ async fn receive(
     path: &Path,
     expected: u64,
 ) -> Result<(u64, String), Miss> {
-    let path = path.to_owned();
-    let created = blocking(|| fs::File::create(path)).await;
-    let mut writer = Sha256Writer::new(created.map_err(Miss::Disk)?);
-    while writer.written() <= expected
+    let mut arrival = Arrival::create(path, expected).await.map_err(Miss::Disk)?;
+    while !arrival.is_too_large()
         && let Some(part) = unless_stalled(parts.message()).await?
     {
-        writer = append(writer, part.data).await.map_err(Miss::Disk)?;
+        arrival = arrival.append(part.data).await.map_err(Miss::Disk)?;
     }
-    Ok((writer.written(), writer.finish().1))
+    Ok(arrival.finish())
 }
 
 async fn unless_stalled<T>(step: impl Future<Output = Result<T, Status>>) -> Result<T, Miss> {
     Ok(timeout(STALL, step).await.map_err(|_| Miss::Away("the download stalled".into()))??)
-}
-
-pub(super) async fn append(
-    mut writer: Sha256Writer<fs::File>,
-    data: impl AsRef<[u8]> + Send + 'static,
-) -> io::Result<Sha256Writer<fs::File>> {
-    blocking(move || writer.write_all(data.as_ref()).map(|()| writer)).await
 }
