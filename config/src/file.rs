@@ -28,6 +28,13 @@ pub struct SyntaxError {
     pub message: String,
 }
 
+impl SyntaxError {
+    /// For what is wrong at this offset of `text`.
+    pub fn at(text: &str, offset: usize, message: String) -> Self {
+        Self { line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(), message }
+    }
+}
+
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     parse(&read(path)?).map_err(|error| FileError::Syntax(path.to_owned(), error))
 }
@@ -44,8 +51,7 @@ pub fn read(path: &Path) -> Result<String, FileError> {
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SyntaxError> {
     toml::from_str(text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
-        SyntaxError { line, message: with_suggestion(error.message()) }
+        SyntaxError::at(text, start, with_suggestion(error.message()))
     })
 }
 

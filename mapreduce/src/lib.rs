@@ -17,6 +17,7 @@ mod task;
 
 pub use anyhow::{Error, Result};
 pub use program::{Combiner, Emitter, Mapper, Partitioner, Program, Reducer, Values};
+pub use proto::Deferred;
 pub use streaming::run_task as run_streaming_task;
 
 mod proto {

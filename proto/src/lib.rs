@@ -5,11 +5,13 @@ mod ids;
 pub mod kept;
 pub mod limits;
 mod resources;
+mod steps;
 mod text;
 mod time;
 mod usage;
 
 pub use ids::{AppId, ContainerId, InvalidId};
+pub use steps::StepTask;
 pub use text::{Bytes, Cpus, Span, clip, plural};
 pub use time::Now;
 

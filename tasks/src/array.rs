@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use clew_client::master::{Event, Session, Start, Tries, Verdict};
+use clew_client::master::{Controls, Event, Start, Tries, Verdict};
 use clew_proto::{
     Bytes, ContainerId, Span,
     limits::Invalid,
@@ -59,8 +59,12 @@ struct Saved {
 
 impl Array {
     pub fn new(start: &Start) -> Result<Self, Invalid> {
-        let job = Job::read(&start.input)?;
-        let saved = Saved::decode(start.checkpoint.as_deref().unwrap_or_default());
+        Self::of(Job::read(&start.input)?, start.checkpoint.as_deref().unwrap_or_default())
+    }
+
+    /// `saved` is empty, or from [`Self::save`].
+    pub fn of(job: Job, saved: &[u8]) -> Result<Self, Invalid> {
+        let saved = Saved::decode(saved);
         let Saved { backlog, mut tally } =
             saved.map_err(|error| Invalid(format!("the checkpoint is unreadable: {error}")))?;
         (tally.progress.total, tally.progress.task_resources) = (job.tasks, Some(job.resources()));
@@ -82,7 +86,7 @@ impl Array {
     }
 
     /// Takes in a batch of events, and acts on where things then stand.
-    pub fn handle(&mut self, session: &mut Session, events: Vec<Event>) {
+    pub fn handle(&mut self, session: &mut impl Controls, events: Vec<Event>) {
         if self.outcome.is_some() {
             return;
         }
@@ -105,15 +109,17 @@ impl Array {
         }
         // Also while recovering, or the session would take this for a master that keeps nothing.
         if self.outcome.is_none() {
-            session.checkpoint(|| {
-                Saved { backlog: self.backlog.save(), tally: self.tally.clone() }.encode_to_vec()
-            });
+            session.checkpoint(|| self.save());
         }
         self.tally.progress.running = if self.outcome.is_some() { 0 } else { self.busy };
         session.progress(self.tally.progress.clone());
         if let Some(outcome) = self.outcome.clone() {
             session.finish(outcome);
         }
+    }
+
+    pub fn save(&self) -> Vec<u8> {
+        Saved { backlog: self.backlog.save(), tally: self.tally.clone() }.encode_to_vec()
     }
 
     /// When to call [`Self::handle`] even if nothing has happened.
@@ -131,7 +137,7 @@ impl Array {
         self.job.parallel.unwrap_or(CONTAINERS).min(CONTAINERS)
     }
 
-    fn take(&mut self, session: &mut Session, event: Event) {
+    fn take(&mut self, session: &mut impl Controls, event: Event) {
         match event {
             Event::Granted(container, grant) => self.granted(session.now(), container, grant),
             Event::Adopted { container, grant, tasks } => {
@@ -184,7 +190,13 @@ impl Array {
         self.held += 1;
     }
 
-    fn task_ended(&mut self, session: &mut Session, container: ContainerId, task: u64, exit: Exit) {
+    fn task_ended(
+        &mut self,
+        session: &mut impl Controls,
+        container: ContainerId,
+        task: u64,
+        exit: Exit,
+    ) {
         let Some(mut worker) = self.workers.remove(&container) else { return };
         worker.tasks -= 1;
         self.busy -= u64::from(worker.tasks == 0);
@@ -204,7 +216,7 @@ impl Array {
         self.hungry.insert(container);
     }
 
-    fn judge(&mut self, session: &mut Session, task: u64, worker: &Worker, exit: Exit) {
+    fn judge(&mut self, session: &mut impl Controls, task: u64, worker: &Worker, exit: Exit) {
         let (policy, node) = (self.job.policy(), &worker.node);
         let judge = |tries: &mut Tries| tries.judge(policy, &exit, node, worker.memory_mib);
         let Some((verdict, tries)) = self.backlog.end(task, judge) else { return };
@@ -234,7 +246,7 @@ impl Array {
         }
     }
 
-    fn launch_failed(&mut self, session: &mut Session, worker: &Worker, exit: &Exit) {
+    fn launch_failed(&mut self, session: &mut impl Controls, worker: &Worker, exit: &Exit) {
         // A program that has run nowhere is likelier mistyped than missing on this node.
         let suspect = exit.code == Exit::NODE_AT_FAULT || self.tally.launched;
         if exit.code != Exit::FILES_AT_FAULT
@@ -283,7 +295,7 @@ impl Array {
         }
     }
 
-    fn recall_stalled(&mut self, session: &mut Session) {
+    fn recall_stalled(&mut self, session: &mut impl Controls) {
         let now = session.now();
         if self.next_stall_check.take_if(|when| *when <= now).is_none() {
             return;
@@ -300,7 +312,7 @@ impl Array {
         }
     }
 
-    fn feed(&mut self, session: &mut Session, container: ContainerId) {
+    fn feed(&mut self, session: &mut impl Controls, container: ContainerId) {
         let Some(worker) = self.workers.get_mut(&container) else { return };
         if worker.state == State::Stalled && worker.tasks == 0 {
             worker.state = State::Working;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use clew_client::master::Session;
+use clew_client::master::Controls;
 use clew_proto::v1::{Ask, Resources};
 
 use crate::backlog::Class;
@@ -50,7 +50,12 @@ impl Asks {
     }
 
     /// Asks for a container for each task in `demand`, up to `room` in all.
-    pub fn update(&mut self, session: &mut Session, demand: Vec<(Class, u64)>, mut room: u64) {
+    pub fn update(
+        &mut self,
+        session: &mut impl Controls,
+        demand: Vec<(Class, u64)>,
+        mut room: u64,
+    ) {
         self.shunned.retain(|_, until| *until > session.now());
         let mut wanted = BTreeMap::<usize, u64>::new();
         for (mut class, tasks) in demand {

@@ -54,10 +54,15 @@ impl Job {
             master_resources: Some(Resources::new(MASTER_MEMORY_MIB, 0)),
             master_input: job.encode_to_vec(),
             keep_containers: true,
+            expected_asks: vec![job.expected_ask()],
             files: job.command.files,
-            expected_asks: vec![Ask { total: if job.ask.gang { job.tasks } else { 1 }, ..job.ask }],
             ..Submission::default()
         })
+    }
+
+    /// The least that the cluster must be able to grant.
+    pub fn expected_ask(&self) -> Ask {
+        Ask { total: if self.ask.gang { self.tasks } else { 1 }, ..self.ask.clone() }
     }
 
     pub(crate) fn read(input: &[u8]) -> Result<Self, Invalid> {
@@ -78,7 +83,7 @@ impl Job {
         RetryPolicy { retries: self.retries, grow_to_mib: self.grow_to_mib }
     }
 
-    fn check(&self) -> Result<(), Invalid> {
+    pub fn check(&self) -> Result<(), Invalid> {
         let tasks = self.tasks;
         require((1..=MAX_TASKS).contains(&tasks), || {
             format!("a job has from 1 to {MAX_TASKS} tasks, not {tasks}")

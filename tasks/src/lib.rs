@@ -17,7 +17,7 @@ pub async fn run() -> Result<(), Error> {
     let mut array = Array::new(&start)?;
     let mut events = Some(Vec::new());
     while let Some(batch) = events {
-        array.handle(&mut master, batch);
+        array.handle(&mut *master, batch);
         events = master.next_by(array.deadline()).await?;
     }
     Ok(())

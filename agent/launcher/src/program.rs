@@ -58,7 +58,7 @@ impl Program {
 
     pub fn invoke(&self, task: &Task) -> Result<Invocation<'_>> {
         let index = format!("{}={}", env::TASK_INDEX, task.index).into_bytes();
-        let env = variables(task.env.iter().chain([&index]))?;
+        let env = variables([&index].into_iter().chain(&task.env))?;
         let paths = match env.contains_key(&b"PATH"[..]) {
             true => search(&self.argv[0], &env)?.into(),
             false => self.paths.as_slice().into(),

@@ -6,6 +6,7 @@
 
 mod checkpoints;
 mod container;
+mod controls;
 mod event;
 mod holdings;
 mod retry;
@@ -13,6 +14,7 @@ mod session;
 mod shell;
 mod uplink;
 
+pub use controls::Controls;
 pub use event::{Event, Input, Message};
 pub use retry::{RetryPolicy, Tries, Verdict};
 pub use session::{Session, Start};

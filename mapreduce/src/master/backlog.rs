@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clew_client::master::Session;
+use clew_client::master::Controls;
 use clew_proto::v1::{Ask, Placement};
 
 use super::work::{Kind, Plan};
@@ -123,7 +123,7 @@ impl Backlog {
     }
 
     /// Asks for a container for each task of this kind, or for none.
-    pub fn ask(&mut self, session: &mut Session, plan: &Plan, kind: Option<Kind>) {
+    pub fn ask(&mut self, session: &mut impl Controls, plan: &Plan, kind: Option<Kind>) {
         let same_kind = std::mem::replace(&mut self.asked_for, kind) == kind;
         if !std::mem::take(&mut self.changed) && same_kind {
             return;

@@ -1,5 +1,6 @@
 //! From what a user asks for to an app: the input's splits, the output folder and the staged files.
 
+mod deferred;
 mod settings;
 mod splits;
 
@@ -20,7 +21,7 @@ use tempfile::NamedTempFile;
 use crate::{
     FORMAT, MASTER_SUBCOMMAND, SPLITS_FILE,
     folder::Folder,
-    proto::{Config, Cut, Job, Split, Splits, Streaming},
+    proto::{Config, Cut, Deferred, Job, Source, Streaming},
 };
 
 /// These keep the checkpoint within its limit.
@@ -128,20 +129,9 @@ impl Spec {
         local_files: Vec<LocalFile>,
         nodes: &[NodeStatus],
     ) -> Result<Claimed> {
-        let schemes = Vec::from_iter(self.inputs.iter().chain([&output]).map(|url| url.scheme));
-        let mut access = Access::from_env(&schemes)?;
-        access.settings.extend(self.settings.for_storage());
-        let mut job = self.job(&output, command, &access)?;
-        let folder = Folder::of(job.config.as_ref().expect("`job` gives it one"))?;
-
-        let splits = match self.maps {
-            Some(maps) => Splits {
-                splits: vec![Split::default(); (maps as usize).min(MAPS + 1)],
-                ..Splits::default()
-            },
-            None => splits::plan(&folder.storage, &self.inputs, self.split_bytes, nodes)?,
-        }
-        .encode_checked()?;
+        let mut job = self.job(&output, command)?;
+        let (folder, access) = (job.folder()?, self.access(&output)?);
+        let splits = self.source().plan(&folder.storage, nodes)?.encode_to_vec();
         let mut splits_file = NamedTempFile::new().context("cannot make a temporary file")?;
         splits_file.write_all(&splits)?;
         let mut files = local_files;
@@ -175,17 +165,31 @@ impl Spec {
             master_resources: Some(Resources::new(128 + 16 * (splits.len() as u64 >> 20), 0)),
             master_input: job.encode_to_vec(),
             files: task_files,
-            expected_asks: vec![Ask {
-                resources: Some(self.resources),
-                total: 1,
-                ..Ask::default()
-            }],
+            expected_asks: vec![job.expected_ask()],
             ..Submission::default()
         };
         Ok(Claimed { submission, local_files: files, folder, _splits: splits_file })
     }
 
-    fn job(&self, output: &Url, command: Command, access: &Access) -> Result<Job> {
+    /// Checks the job, and leaves the planning and the folder to a [`crate::master::Guest`].
+    pub fn defer(&self, output: &Url, command: Command) -> Result<Deferred> {
+        Ok(Deferred { job: Some(self.job(output, command)?), source: Some(self.source()) })
+    }
+
+    fn source(&self) -> Source {
+        let [least_split_bytes, most_split_bytes] = self.split_bytes;
+        let inputs = self.inputs.iter().map(Url::to_string).collect();
+        Source { inputs, maps: self.maps, least_split_bytes, most_split_bytes }
+    }
+
+    fn access(&self, output: &Url) -> Result<Access> {
+        let schemes = Vec::from_iter(self.inputs.iter().chain([output]).map(|url| url.scheme));
+        let mut access = Access::from_env(&schemes)?;
+        access.settings.extend(self.settings.for_storage());
+        Ok(access)
+    }
+
+    fn job(&self, output: &Url, command: Command) -> Result<Job> {
         command.check()?;
         ensure!(self.reducers <= REDUCERS, "a job may have {REDUCERS} reducers");
         ensure!(self.attempts > 0, "a task needs at least one attempt");
@@ -211,10 +215,11 @@ impl Spec {
             total_order: self.total_order,
             sort_buffer_bytes: self.sort_buffer_bytes.map_or(usual, |bytes| bytes.clamp(1, room)),
             settings: self.settings.given.clone(),
-            access: access.settings.clone(),
+            access: self.access(output)?.settings,
             id: format!("{:016x}", u64::from_ne_bytes(clew_net::random())),
             secret: clew_net::random::<32>().into(),
             streaming: command.builtin.then_some(streaming),
+            first_task: 0,
         };
         Ok(Job {
             format: FORMAT,
@@ -229,13 +234,13 @@ impl Spec {
     }
 }
 
-impl Splits {
-    fn encode_checked(&self) -> Result<Vec<u8>> {
-        ensure!(
-            self.splits.len() <= MAPS,
-            "a job may have {MAPS} maps; choose a larger --split-size"
-        );
-        Ok(self.encode_to_vec())
+impl Job {
+    pub(crate) fn folder(&self) -> Result<Folder> {
+        Folder::of(self.config.as_ref().context("the job has no config")?)
+    }
+
+    fn expected_ask(&self) -> Ask {
+        Ask { resources: self.resources.clone(), total: 1, ..Ask::default() }
     }
 }
 

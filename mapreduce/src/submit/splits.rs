@@ -7,7 +7,7 @@ use clew_proto::v1::NodeStatus;
 use clew_storage::{Entry, Replica, Storage, Url, find_files};
 
 use super::MAPS;
-use crate::proto::{Piece, Split, Splits};
+use crate::proto::{Piece, Source, Split, Splits};
 
 /// For a store that has no blocks. Lines of such a split fit in the sort buffer.
 const BLOCK_BYTES: u64 = 64 << 20;
@@ -50,7 +50,24 @@ fn extension(path: &str) -> Option<String> {
     Some(Path::new(path).extension()?.to_str()?.to_ascii_lowercase())
 }
 
-pub fn plan(
+impl Source {
+    /// It blocks.
+    pub(crate) fn plan(&self, storage: &Storage, nodes: &[NodeStatus]) -> Result<Splits> {
+        if let Some(maps) = self.maps.map(|maps| maps as usize) {
+            check_maps(maps)?;
+            return Ok(Splits { splits: vec![Split::default(); maps], ..Splits::default() });
+        }
+        let inputs = self.inputs.iter().map(|url| url.parse()).collect::<Result<Vec<_>, _>>()?;
+        cut(storage, &inputs, [self.least_split_bytes, self.most_split_bytes], nodes)
+    }
+}
+
+fn check_maps(maps: usize) -> Result<()> {
+    ensure!(maps <= MAPS, "a job may have {MAPS} maps; choose a larger --split-size");
+    Ok(())
+}
+
+fn cut(
     storage: &Storage,
     inputs: &[Url],
     [least, most]: [u64; 2],
@@ -69,10 +86,7 @@ pub fn plan(
             for piece in pieces(&url, &file, size) {
                 let block = blocks[..blocks.partition_point(|it| it.offset <= piece.offset)].last();
                 planner.add(piece, block.map_or(&[], |block| &block.replicas), size);
-                ensure!(
-                    planner.splits.splits.len() <= MAPS,
-                    "a job may have {MAPS} maps; choose a larger --split-size"
-                );
+                check_maps(planner.splits.splits.len())?;
             }
         }
     }

@@ -167,7 +167,7 @@ impl Shuffle {
         let (node, first) = self.maps[maps.start];
         let piece = |&(_, Run { container, task }): &_| KeptPiece {
             container,
-            task,
+            task: self.context.config.first_task + task,
             section: self.partition,
             offset,
         };

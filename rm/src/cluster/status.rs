@@ -312,6 +312,7 @@ fn abridged(mut status: AppStatus) -> AppStatus {
         clip(&mut outcome.message, check::TEXT_BYTES);
         outcome.failures.clear();
     }
+    status.progress.iter_mut().for_each(|progress| progress.forget_steps());
     status
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clew_client::master::{RetryPolicy, Session, Verdict};
+use clew_client::master::{Controls, RetryPolicy, Verdict};
 use clew_proto::{
     ContainerId, plural,
     v1::{Exit, Failure, exit::Cause},
@@ -17,7 +17,12 @@ const LOSSES: u32 = 10;
 const RETRY_NOTICES: u64 = 20;
 
 impl Coordinator {
-    pub(super) fn run_ended(&mut self, session: &mut Session, container: ContainerId, exit: Exit) {
+    pub(super) fn run_ended(
+        &mut self,
+        session: &mut impl Controls,
+        container: ContainerId,
+        exit: Exit,
+    ) {
         let Some(run) = self.take_run(container) else { return };
         let worker = self.workers.get_mut(&container).expect("it had a run");
         worker.first_task.take_if(|_| exit.cause() != Cause::NotStarted);
@@ -38,7 +43,7 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn succeed(&mut self, session: &mut Session, run: Running) {
+    pub(super) fn succeed(&mut self, session: &mut impl Controls, run: Running) {
         self.histories.entry(run.task).or_default().backed_up = false;
         match self.ledger.finish(&self.plan, &run.node, &run.report) {
             Err(error) => self.fail(session, error.to_string(), None),
@@ -57,7 +62,7 @@ impl Coordinator {
     }
 
     /// A run has ended, or been given up, without its task being done.
-    pub(super) fn fall_short(&mut self, session: &mut Session, run: Running, mut exit: Exit) {
+    pub(super) fn fall_short(&mut self, session: &mut impl Controls, run: Running, mut exit: Exit) {
         let Running { task, node, report, .. } = run;
         self.discard(task, report.ticket);
         if !report.lost.is_empty() {
@@ -80,7 +85,7 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn judge(&mut self, session: &mut Session, task: u64, node: &str, exit: Exit) {
+    pub(super) fn judge(&mut self, session: &mut impl Controls, task: u64, node: &str, exit: Exit) {
         let policy =
             RetryPolicy { retries: self.plan.job.attempts.saturating_sub(1), grow_to_mib: None };
         let (tries, name) =
@@ -106,7 +111,7 @@ impl Coordinator {
         }
     }
 
-    fn rerun_maps(&mut self, session: &mut Session, lost: Vec<Run>) {
+    fn rerun_maps(&mut self, session: &mut impl Controls, lost: Vec<Run>) {
         let mut nodes = BTreeMap::<String, u64>::new();
         for run in lost {
             let Some(node) = self.ledger.lose(&self.plan, run) else { continue };

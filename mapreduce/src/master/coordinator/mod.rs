@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use clew_client::master::{Event, Session, Tries};
+use clew_client::master::{Controls, Event, Tries};
 use clew_proto::{
     ContainerId,
     v1::{
@@ -128,7 +128,7 @@ impl Coordinator {
 
     /// Takes in a batch of events, and acts on where things then stand. Each chore that it gives
     /// must come back to [`Self::chore_done`].
-    pub fn handle(&mut self, session: &mut Session, events: Vec<Event>) -> Vec<Chore> {
+    pub fn handle(&mut self, session: &mut impl Controls, events: Vec<Event>) -> Vec<Chore> {
         events.into_iter().for_each(|event| self.take(session, event));
         let last = self.plan.last_kind();
         if self.ledger.done(last) == self.plan.count(last) {
@@ -154,9 +154,13 @@ impl Coordinator {
             }
             stage => self.stage = stage,
         }
-        session.checkpoint(|| self.ledger.save().encode_to_vec());
+        session.checkpoint(|| self.save());
         self.chores_under_way += self.chores.len();
         mem::take(&mut self.chores)
+    }
+
+    pub fn save(&self) -> Vec<u8> {
+        self.ledger.save().encode_to_vec()
     }
 
     /// When to call [`Self::handle`] even if nothing has happened.
@@ -164,7 +168,12 @@ impl Coordinator {
         self.next_round
     }
 
-    pub fn chore_done(&mut self, session: &mut Session, chore: Chore, result: Result<(), String>) {
+    pub fn chore_done(
+        &mut self,
+        session: &mut impl Controls,
+        chore: Chore,
+        result: Result<(), String>,
+    ) {
         self.chores_under_way -= 1;
         match (chore, result) {
             (Chore::Publish { run, .. }, Ok(())) => self.succeed(session, *run),
@@ -198,7 +207,7 @@ impl Coordinator {
         Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.stage, Stage::Working))
     }
 
-    fn take(&mut self, session: &mut Session, event: Event) {
+    fn take(&mut self, session: &mut impl Controls, event: Event) {
         match event {
             Event::Granted(container, grant) => {
                 let (node, ask) = (grant.node.unwrap_or_default(), Some(grant.ask));
@@ -228,7 +237,7 @@ impl Coordinator {
         }
     }
 
-    fn feed(&mut self, session: &mut Session, container: ContainerId) {
+    fn feed(&mut self, session: &mut impl Controls, container: ContainerId) {
         let kind = self.current_kind();
         let Some(worker) = self.workers.get_mut(&container) else { return };
         let offer = Offer { node: &worker.node.name, ask: worker.ask };
@@ -256,20 +265,20 @@ impl Coordinator {
     }
 
     /// Stops a run, and gives its container back.
-    fn give_up(&mut self, session: &mut Session, container: ContainerId) -> Option<Running> {
+    fn give_up(&mut self, session: &mut impl Controls, container: ContainerId) -> Option<Running> {
         session.release(container);
         self.take_run(container)
     }
 
     /// Stops a run that is no longer needed.
-    fn call_off(&mut self, session: &mut Session, container: ContainerId) {
+    fn call_off(&mut self, session: &mut impl Controls, container: ContainerId) {
         if let Some(run) = self.give_up(session, container) {
             self.discard(run.task, run.report.ticket);
         }
     }
 
     /// Times silent runs out, and backs stragglers up.
-    fn look_at_runs(&mut self, session: &mut Session) {
+    fn look_at_runs(&mut self, session: &mut impl Controls) {
         let (now, limit) = (session.now(), self.plan.job.timeout_ms);
         let is_silent = |run: &Running| {
             limit > 0 && now.saturating_sub(run.moved) > Duration::from_millis(limit)
@@ -312,7 +321,7 @@ impl Coordinator {
         self.chores.extend(part.map(|part| Chore::Discard { part, ticket }));
     }
 
-    fn fail(&mut self, session: &mut Session, message: String, failure: Option<Failure>) {
+    fn fail(&mut self, session: &mut impl Controls, message: String, failure: Option<Failure>) {
         let exit = failure.as_ref().and_then(|failure| failure.exit.clone()).unwrap_or_default();
         let failures = Vec::from_iter(failure);
         self.end(
@@ -322,7 +331,7 @@ impl Coordinator {
     }
 
     /// The first outcome stands.
-    pub fn end(&mut self, session: &mut Session, outcome: Outcome) {
+    pub fn end(&mut self, session: &mut impl Controls, outcome: Outcome) {
         if let Stage::Working = self.stage {
             self.stage = Stage::Ending(outcome);
             for container in Vec::from_iter(self.workers.keys().copied()) {
