@@ -8,6 +8,7 @@ mod files;
 mod limits;
 mod output;
 mod placement;
+mod python;
 mod queues;
 mod recovery;
 mod run;
