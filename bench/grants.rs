@@ -18,21 +18,26 @@ use clew_proto::v1::{
     StartMaster, Submission, Usage, exit::Cause, masters_client::MastersClient,
     nodes_client::NodesClient,
 };
-use clew_test_support::Running;
+use clew_test_support::{Clew, Running};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::Process;
 use prost::Message;
 use tokio::{
     runtime::LocalRuntime,
     sync::mpsc::{UnboundedSender, unbounded_channel},
-    task::spawn_local,
+    task::{spawn_blocking, spawn_local},
     time::{Instant, interval, sleep, sleep_until},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use crate::{clew, figures::Samples, footprint::cpu_time};
+use crate::{
+    clew,
+    figures::{Samples, time},
+    footprint::cpu_time,
+};
 
 const NODES: usize = 5_000;
+const TOP_NODES: usize = 10_000;
 const NODE_CPUS: u64 = 32;
 const QUEUES: usize = 10;
 const MASTERS: usize = 100;
@@ -78,6 +83,34 @@ struct Master {
 }
 
 pub fn grants() {
+    on_cluster(NODES, async |load, _, manager| {
+        load.measure("idle", manager).await;
+        let pacer = spawn_local(load.clone().pace());
+        load.measure("paced", manager).await;
+        pacer.abort();
+        load.flat_out.set(true);
+        load.masters.borrow_mut().iter_mut().for_each(|master| master.ask(Instant::now()));
+        load.measure("flat out", manager).await;
+    });
+}
+
+/// With its output in a pipe, it fetches and formats every row.
+pub fn top() {
+    on_cluster(TOP_NODES, async |_, clew, _| {
+        let mut samples = Samples::default();
+        for _ in 0..10 {
+            let mut command = clew.command("top", None);
+            command.env("CLEW_CONFIG", clew.path("client.toml"));
+            let (seconds, shown) = spawn_blocking(move || time(&mut command)).await.unwrap();
+            assert!(shown.contains(&format!("Nodes: {TOP_NODES}\n")));
+            samples.push(seconds * 1e3);
+        }
+        samples.print(&format!("clew top | cat, of {TOP_NODES} nodes"), "ms");
+    });
+}
+
+/// `work` is given the ResourceManager's pid, once the nodes have joined and the masters run.
+fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
     let (clew, authority) = (clew(), Authority::generate().unwrap());
@@ -102,17 +135,11 @@ pub fn grants() {
     });
     LocalRuntime::new().unwrap().block_on(async {
         spawn_local(load.clone().keep_time());
-        for node in 0..NODES {
+        for node in 0..nodes {
             load.clone().join(node, &authority, &clew.path("node-keys")).await;
         }
-        load.submit(&authority).await;
-        load.measure("idle", manager.pid()).await;
-        let pacer = spawn_local(load.clone().pace());
-        load.measure("paced", manager.pid()).await;
-        pacer.abort();
-        load.flat_out.set(true);
-        load.masters.borrow_mut().iter_mut().for_each(|master| master.ask(Instant::now()));
-        load.measure("flat out", manager.pid()).await;
+        load.submit(&authority, &clew).await;
+        work(load, &clew, manager.pid()).await;
     });
     let peak = Process::new(manager.pid()).unwrap().status().unwrap().vmhwm.unwrap();
     println!("ResourceManager: at most {:.0} MB resident", peak as f64 * 1024.0 / 1e6);
@@ -173,11 +200,12 @@ impl Load {
         });
     }
 
-    async fn submit(&self, authority: &Authority) {
+    async fn submit(&self, authority: &Authority, clew: &Clew) {
         let claims = Claims { user: "bench".into(), ..Claims::default() };
         let (token, ca) = (authority.token_signer().sign(&claims), self.ca.clone());
         let resourcemanagers = vec![self.address.clone()];
         let config = ClientConfig { resourcemanagers, token, ca, agent: None };
+        clew.write("client.toml", toml::to_string(&config).unwrap());
         let client = Client::new(&config).unwrap();
         for app in 0..MASTERS {
             let submission = Submission {

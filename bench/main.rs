@@ -9,10 +9,11 @@ mod launch;
 mod mapreduce;
 mod recovery;
 mod slurm;
+mod workflow;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -21,6 +22,8 @@ const BENCHMARKS: [(&str, fn()); 12] = [
     ("agent-restart", recovery::agent_restart),
     ("saturation", recovery::saturation),
     ("grants", grants::grants),
+    ("top", grants::top),
+    ("workflow", workflow::workflow),
     ("sort", mapreduce::sort),
     ("word-count", mapreduce::word_count),
     ("locality", mapreduce::locality),

@@ -23,7 +23,7 @@ const REDRAW: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Style {
-    /// Start each line of output with its task's index
+    /// Start each line of output with its task's index, and in a workflow its step
     #[arg(long)]
     label: bool,
     /// Say nothing but errors
@@ -35,6 +35,7 @@ struct Attached<'a> {
     client: &'a Client,
     app: AppId,
     style: Style,
+    steps: &'a [String],
     bar: ProgressBar,
     working: Cell<bool>,
     /// How to ask the master itself, if it answers.
@@ -46,12 +47,14 @@ pub async fn run(
     client: &Client,
     app: AppId,
     style: Style,
+    steps: &[String],
     interrupts: &mut Interrupts,
 ) -> Result<Code> {
     let attached = Attached {
         client,
         app,
         style,
+        steps,
         bar: ProgressBar::hidden(),
         working: Cell::new(false),
         contact: RefCell::default(),
@@ -95,6 +98,7 @@ impl Attached<'_> {
             .client
             .follow(self.app, Selection { follow: true, as_result: true, ..Selection::default() });
         let mut printer = Printer::new(self.style.label, self.bar.clone());
+        printer.name_steps((0..).zip(self.steps));
         let (mut status, mut told) = (AppStatus::default(), 0);
         while let Some(followed) = follower.next().await? {
             if let Followed::Status(new) = &followed {
@@ -148,6 +152,7 @@ impl Attached<'_> {
             state.set_pos(progress.succeeded + progress.failed);
         });
         self.bar.set_message(match progress.phases.is_empty() {
+            true if progress.is_workflow() => format!("steps: {}", view::steps::counts(progress)),
             true => format!("{} running, {} failed", progress.running, progress.failed),
             false => view::app::phases(progress).to_string(),
         });

@@ -1,16 +1,17 @@
 //! `clew logs`, and the printing of tasks' output.
 
 use std::{
+    collections::BTreeMap,
     io::{self, IsTerminal, Write},
     mem,
 };
 
 use anyhow::{Result, ensure};
 use clew_client::{Followed, Output, Selection, Stream};
-use clew_proto::{AppId, plural};
+use clew_proto::{AppId, StepTask, plural};
 use indicatif::ProgressBar;
 
-use crate::{Code, view};
+use crate::{Code, view, workflow::find_step};
 
 /// Output is written in pieces of about this size, or as soon as no more is at hand.
 const BATCH_BYTES: usize = 1 << 20;
@@ -25,10 +26,13 @@ pub struct Args {
     /// Only this task's output
     #[arg(long, value_name = "INDEX")]
     task: Option<u64>,
+    /// Only the output of this step of a workflow. --task then counts within it
+    #[arg(long, value_name = "NAME")]
+    step: Option<String>,
     /// The masters' output and not the tasks'
-    #[arg(long, conflicts_with = "task")]
+    #[arg(long, conflicts_with_all = ["task", "step"])]
     master: bool,
-    /// Start each line with its task's index
+    /// Start each line with its task's index, and in a workflow its step
     #[arg(long)]
     label: bool,
 }
@@ -36,6 +40,8 @@ pub struct Args {
 /// Writes tasks' stdout and stderr to our own, byte for byte.
 pub struct Printer {
     label: bool,
+    /// The names of a workflow's steps, by number.
+    steps: BTreeMap<u32, String>,
     bar: ProgressBar,
     batch: Vec<(Stream, Vec<u8>)>,
     batch_bytes: usize,
@@ -45,13 +51,19 @@ pub struct Printer {
 }
 
 pub async fn main(args: Args) -> Result<Code> {
-    let selection =
-        Selection { masters: args.master, task: args.task, follow: args.follow, as_result: false };
-    let mut follower = crate::connect()?.follow(args.app, selection);
+    let client = crate::connect()?;
+    let step = match &args.step {
+        Some(name) => Some(find_step(&client, args.app, name, args.task).await?),
+        None => None,
+    };
+    let task = args.task.map(|task| step.map_or(task, |step| StepTask { step, task }.index()));
+    let selection = Selection { masters: args.master, task, follow: args.follow, as_result: false };
+    let mut follower = client.follow(args.app, selection);
     let mut printer = Printer::new(args.label, ProgressBar::hidden());
     while let Some(followed) = follower.next().await? {
         if let (Followed::Status(status), Some(task)) = (&followed, args.task) {
-            let total = status.progress.as_ref().map_or(0, |progress| progress.total);
+            let array = status.progress.as_ref().filter(|progress| !progress.is_workflow());
+            let total = array.map_or(0, |progress| progress.total);
             ensure!(
                 total == 0 || task < total,
                 "app {} has {}, from 0",
@@ -59,14 +71,34 @@ pub async fn main(args: Args) -> Result<Code> {
                 plural(total, "task")
             );
         }
-        printer.print(followed, follower.has_output()).await?;
+        match followed {
+            Followed::Output(Output::Text { task, .. } | Output::Cut { task, .. })
+                if step.is_some_and(|step| step != StepTask::of(task).step) =>
+            {
+                printer.flush(follower.has_output()).await?
+            }
+            followed => printer.print(followed, follower.has_output()).await?,
+        }
     }
     Ok(Code::from(!printer.is_whole()))
 }
 
 impl Printer {
     pub fn new(label: bool, bar: ProgressBar) -> Self {
-        Self { label, bar, batch: Vec::new(), batch_bytes: 0, mid_line: [None; 2], whole: true }
+        let steps = BTreeMap::new();
+        Self {
+            label,
+            steps,
+            bar,
+            batch: Vec::new(),
+            batch_bytes: 0,
+            mid_line: [None; 2],
+            whole: true,
+        }
+    }
+
+    pub fn name_steps<'a>(&mut self, names: impl Iterator<Item = (u32, &'a String)>) {
+        self.steps.extend(names.map(|(number, name)| (number, view::plain(name))));
     }
 
     /// No output is known to be missing.
@@ -76,12 +108,16 @@ impl Printer {
 
     pub async fn print(&mut self, followed: Followed, more_at_hand: bool) -> io::Result<()> {
         match followed {
-            Followed::Status(_) => {}
+            Followed::Status(status) => {
+                let steps = status.progress.iter().flat_map(|progress| &progress.steps);
+                self.name_steps(steps.map(|step| (step.number, &step.name)));
+            }
             Followed::Output(Output::Text { task, stream, bytes }) if self.label => {
                 self.labelled(task, stream, &bytes)
             }
             Followed::Output(Output::Text { stream, bytes, .. }) => self.add(stream, &bytes),
             Followed::Output(Output::Cut { task, reason }) => {
+                let task = self.name(task);
                 self.missing(format!("some output of task {task} is missing: {reason}"))
             }
             Followed::Missing { tasks } => self.missing(format!(
@@ -92,6 +128,10 @@ impl Printer {
                 self.missing(format!("cannot read the output on {node}: {reason}"))
             }
         }
+        self.flush(more_at_hand).await
+    }
+
+    async fn flush(&mut self, more_at_hand: bool) -> io::Result<()> {
         if self.batch.is_empty() || (more_at_hand && self.batch_bytes < BATCH_BYTES) {
             return Ok(());
         }
@@ -104,15 +144,26 @@ impl Printer {
         .await?
     }
 
+    /// As in "3", or in a workflow "STEP/3".
+    fn name(&self, index: u64) -> String {
+        let StepTask { step, task } = StepTask::of(index);
+        match self.steps.get(&step) {
+            Some(name) => format!("{name}/{task}"),
+            None if self.steps.is_empty() => index.to_string(),
+            None => format!("{step}/{task}"),
+        }
+    }
+
     fn labelled(&mut self, task: u64, stream: Stream, bytes: &[u8]) {
+        let name = self.name(task);
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             match mem::replace(
                 &mut self.mid_line[stream as usize],
                 Some(task).filter(|_| !line.ends_with(b"\n")),
             ) {
                 Some(same) if same == task => {}
-                Some(_) => self.add(stream, format!("\n{task}: ").as_bytes()),
-                None => self.add(stream, format!("{task}: ").as_bytes()),
+                Some(_) => self.add(stream, format!("\n{name}: ").as_bytes()),
+                None => self.add(stream, format!("{name}: ").as_bytes()),
             }
             self.add(stream, line);
         }

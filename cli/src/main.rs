@@ -18,10 +18,13 @@ mod node;
 mod private;
 mod queue;
 mod run;
+mod sent;
 mod signals;
 mod submit;
 mod token;
+mod top;
 mod view;
+mod workflow;
 
 use std::{env, ffi::OsString, path::PathBuf, process};
 
@@ -43,6 +46,9 @@ enum Command {
     Run(Box<run::Args>),
     /// Run a MapReduce job: Hadoop Streaming's commands, or a program in Rust
     Mapreduce(Box<mapreduce::Args>),
+    /// Run a graph of commands, arrays and MapReduce jobs as one app
+    #[command(subcommand)]
+    Workflow(workflow::Command),
     /// List, inspect, wait for and kill apps
     #[command(subcommand)]
     App(app::Command),
@@ -57,6 +63,8 @@ enum Command {
     /// Inspect, back up and restore the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Watch queues, nodes and apps, live
+    Top(top::Args),
     /// Make a cluster, with this host as its ResourceManager and first node
     Init(enrol::InitArgs),
     /// Add this host to a cluster. The join token is read from stdin
@@ -88,6 +96,8 @@ enum Command {
     MapreduceTask,
     #[command(name = clew_hadoop::container::SUBCOMMAND, hide = true)]
     HadoopContainer,
+    #[command(name = clew_workflow::SUBCOMMAND, hide = true)]
+    WorkflowMaster,
     #[command(name = clew_agent::FETCH_SUBCOMMAND, hide = true)]
     FetchFile { user: String },
 }
@@ -103,6 +113,7 @@ fn main() {
         command,
         Command::Run(_)
             | Command::Mapreduce(_)
+            | Command::Workflow(_)
             | Command::App(app::Command::Wait(_) | app::Command::Submit(_))
     );
     let result = match command {
@@ -119,9 +130,12 @@ fn main() {
         Command::MapreduceTask => clew_mapreduce::run_streaming_task(),
         Command::HadoopContainer => clew_hadoop::container::run(),
         Command::HadoopEnv(args) => block_on(hadoop::main(args)),
+        Command::WorkflowMaster => block_on(async { clew_workflow::run().await.map(|()| 0) }),
         Command::FetchFile { user } => clew_storage::download(user).map(|()| 0).map_err(Into::into),
         Command::Mapreduce(args) => block_on(mapreduce::main(*args)),
         Command::Run(args) => block_on(run::main(*args)),
+        Command::Workflow(command) => block_on(workflow::main(command)),
+        Command::Top(args) => block_on(top::main(args)),
         Command::App(command) => block_on(app::main(command)),
         Command::Logs(args) => block_on(logs::main(args)),
         Command::Node(command) => block_on(node::main(command)),

@@ -4,13 +4,22 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clew_config::{CpuCount, Size};
-use clew_proto::v1::{Ask, Limits, Placement, Resources};
+use clew_proto::v1::{Ask, Command, Limits, Placement, Resources};
 use clew_tasks::Job;
 
 use crate::{Code, submit};
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    submit: submit::Args,
+    #[command(flatten)]
+    job: JobArgs,
+}
+
+// What a workflow's step may say too.
+#[derive(clap::Args)]
+pub struct JobArgs {
     /// How many times to run the command. Each task sees its CLEW_TASK_INDEX, from 0
     #[arg(long, value_name = "N", default_value_t = 1)]
     tasks: u64,
@@ -35,8 +44,6 @@ pub struct Args {
     /// The most tasks to run at once
     #[arg(long, value_name = "N")]
     parallel: Option<u64>,
-    #[command(flatten)]
-    submit: submit::Args,
     #[command(flatten)]
     limits: MoreLimits,
     #[command(flatten)]
@@ -87,7 +94,19 @@ struct Where {
 }
 
 pub async fn main(args: Args) -> Result<Code> {
-    let Args { memory, limits, placement, .. } = args;
+    let program = args.submit.program().to_string_lossy();
+    ensure!(
+        args.job.grow_memory != Some(None) || program.parse::<Size>().is_err(),
+        "{program} would be the program; write --grow-memory={program}"
+    );
+    let job = job(args.job)?;
+    let limits = job.command.limits;
+    args.submit.submit(limits, |command| Ok(Job { command, ..job }.submission()?)).await
+}
+
+/// Of its command, only the limits are set.
+pub fn job(args: JobArgs) -> Result<Job> {
+    let JobArgs { memory, limits, placement, .. } = args;
     ensure!(memory.0 > 0, "--memory must be more than 0");
     ensure!(args.cpus.0 > 0, "--cpus must be at least 0.001");
     ensure!(
@@ -97,11 +116,6 @@ pub async fn main(args: Args) -> Result<Code> {
     ensure!(
         args.grow_memory.flatten().is_none_or(|most| most >= memory),
         "--grow-memory must be at least --memory"
-    );
-    let program = args.submit.program().to_string_lossy();
-    ensure!(
-        args.grow_memory != Some(None) || program.parse::<Size>().is_err(),
-        "{program} would be the program; write --grow-memory={program}"
     );
 
     let Where {
@@ -129,7 +143,8 @@ pub async fn main(args: Args) -> Result<Code> {
         pids: limits.pids,
         io_bytes_per_second: limits.io_rate.map(|size| size.0),
     };
-    let job = Job {
+    Ok(Job {
+        command: Command { limits: Some(limits), ..Command::default() },
         ask,
         tasks: args.tasks,
         parallel: args.parallel,
@@ -137,8 +152,7 @@ pub async fn main(args: Args) -> Result<Code> {
         grow_to_mib: args.grow_memory.map(|most| most.map_or(u64::MAX, Size::to_mib)),
         fail_fast: args.fail_fast,
         ..Job::default()
-    };
-    args.submit.submit(Some(limits), |command| Ok(Job { command, ..job }.submission()?)).await
+    })
 }
 
 /// Reads `NAME=N`.

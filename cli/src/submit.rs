@@ -1,25 +1,20 @@
 //! What the commands that submit share: from a command line to a running app.
 
-use std::{
-    env,
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Component, Path},
-};
+use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Context, Result};
-use clew_client::{Client, ClientConfig, LocalFile, without_archive_suffix};
+use clew_client::{Client, ClientConfig, LocalFile};
 use clew_proto::{
     AppId, clip, plural,
-    v1::{Command, File, Limits, Submission, file::Kind},
+    v1::{AppStatus, Command, Limits, Submission},
 };
-use clew_storage::{Access, Scheme, Url};
-use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use crate::{
     Code,
     attach::{self, Style},
     private::{PrivateCluster, Shape, TemporaryDir},
+    sent::{Sent, Surroundings},
     signals::Interrupts,
     view,
 };
@@ -45,15 +40,8 @@ pub struct Options {
     /// Among a queue's apps, the higher is served first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
-    /// Set a variable, or with no value pass on this shell's
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
-    /// Put a file in the work directory. It may be an hdfs:// or s3:// URL
-    #[arg(long, value_name = "PATH[#NAME]")]
-    file: Vec<OsString>,
-    /// Unpack a tar or zip file there, into a directory named like it
-    #[arg(long, value_name = "PATH[#NAME]")]
-    archive: Vec<OsString>,
+    #[command(flatten)]
+    pub surroundings: Surroundings,
     #[command(flatten)]
     style: Style,
 }
@@ -69,14 +57,6 @@ pub struct Args {
     argv: Vec<OsString>,
 }
 
-/// The files of a work directory.
-#[derive(Default)]
-pub struct Sent {
-    pub local: Vec<LocalFile>,
-    /// Nodes fetch these from a store.
-    pub remote: Vec<File>,
-}
-
 impl Args {
     /// Makes a submission around the user's command with `wrap`, and sees it through.
     pub async fn submit(
@@ -84,21 +64,16 @@ impl Args {
         limits: Option<Limits>,
         wrap: impl FnOnce(Command) -> Result<Submission>,
     ) -> Result<Code> {
-        let (options, name, mut argv) = (&self.options, self.default_name(), self.argv.clone());
-        let mut sent = options.files().await?;
-        if is_only_here(Path::new(&argv[0]), &sent.all()) {
-            argv[0] = sent.add_program(Path::new(&argv[0]))?.into();
-        }
-        let argv = argv.into_iter().map(OsString::into_vec).collect();
-        let (env, files) = (options.variables()?, sent.all());
-        let submission = wrap(Command { argv, env, files, limits, ..Command::default() })?;
+        let (options, name) = (&self.options, self.default_name());
+        let mut sent = Sent::default().with(&options.surroundings).await?;
+        let submission = wrap(Command { limits, ..sent.command(self.argv.clone())? })?;
 
         let run = async |client: &Client, interrupts: &mut Interrupts| {
             if limits.is_some_and(|limits| limits.io_bytes_per_second.is_some()) {
                 warn_of_monitor_nodes(client).await?;
             }
             match options.submit(client, submission, &name, &sent.local, interrupts).await? {
-                Ok(app) => options.attend(client, app, interrupts).await,
+                Ok(app) => options.attend(client, app, &[], interrupts).await,
                 Err(interrupted) => Ok(interrupted),
             }
         };
@@ -138,6 +113,12 @@ impl Options {
         work(&Client::new(&cluster.client)?, &mut interrupts).await
     }
 
+    pub fn notice(&self, text: &str) {
+        if !self.style.quiet {
+            view::notice(text);
+        }
+    }
+
     /// Gives the app, or the exit code for an interrupt that came first.
     pub async fn submit(
         &self,
@@ -165,70 +146,29 @@ impl Options {
         client.submit(submission).await.map(Ok).with_context(|| format!("cannot submit {name:?}"))
     }
 
-    /// Gives the app's exit code, or 0 at once if it is to be left running.
+    /// Gives the app's exit code, or 0 at once if it is to be left running. `steps` are the names of
+    /// a workflow's.
     pub async fn attend(
         &self,
         client: &Client,
         app: AppId,
+        steps: &[String],
         interrupts: &mut Interrupts,
     ) -> Result<Code> {
         if self.detach {
             view::print(&format!("{app}\n"))?;
             return Ok(0);
         }
-        if !self.local && !self.style.quiet {
-            view::notice(&format!("app {app}"));
+        if !self.local {
+            self.notice(&format!("app {app}"));
         }
-        attach::run(client, app, self.style, interrupts).await
-    }
-
-    /// This reads each of them.
-    pub async fn files(&self) -> Result<Sent> {
-        let plain = self.file.iter().map(|argument| (argument, Kind::Plain));
-        let mut sent = Sent::default();
-        for (argument, kind) in plain.chain(self.archive.iter().map(|it| (it, Kind::Archive))) {
-            let (path, name) = path_and_name(argument);
-            let url: Option<Url> =
-                path.to_str().filter(|it| it.contains("://")).map(str::parse).transpose()?;
-            match url {
-                Some(url) if url.scheme != Scheme::File => {
-                    sent.remote.push(remote_file(url, name, kind).await?)
-                }
-                _ => {
-                    let path = url.as_ref().map_or(path, |url| Path::new(&url.path));
-                    let read =
-                        if kind == Kind::Archive { LocalFile::archive } else { LocalFile::plain };
-                    sent.local.push(read(path, name)?);
-                }
-            }
-        }
-        Ok(sent)
-    }
-
-    pub fn variables(&self) -> Result<Vec<Vec<u8>>> {
-        self.env.iter().map(variable).collect()
+        attach::run(client, app, self.style, steps, interrupts).await
     }
 }
 
-impl Sent {
-    pub fn all(&self) -> Vec<File> {
-        self.local.iter().map(|local| &local.file).chain(&self.remote).cloned().collect()
-    }
-
-    /// Gives the path at which a task finds it.
-    pub fn add_program(&mut self, path: &Path) -> Result<String> {
-        let program = LocalFile::plain(path, None)?;
-        let found_at = format!("./{}", program.file.name);
-        self.local.retain(|other| other.file != program.file);
-        self.local.push(program);
-        Ok(found_at)
-    }
-}
-
-async fn remote_file(url: Url, name: Option<&str>, kind: Kind) -> Result<File> {
-    let usual = if kind == Kind::Archive { without_archive_suffix(url.name()) } else { url.name() };
-    let (name, access) = (name.unwrap_or(usual).to_owned(), Access::from_env(&[url.scheme])?);
-    Ok(spawn_blocking(move || clew_storage::describe(&access, &url, &name, kind)).await??)
+/// Asks only briefly, as the user may just have refused to wait.
+pub async fn glance(client: &Client, app: AppId) -> Option<AppStatus> {
+    timeout(Duration::from_secs(1), client.app(app)).await.ok()?.ok()
 }
 
 async fn warn_of_monitor_nodes(client: &Client) -> Result<()> {
@@ -237,28 +177,4 @@ async fn warn_of_monitor_nodes(client: &Client) -> Result<()> {
         view::notice(&format!("--io-rate does not hold on {nodes} in monitor mode"));
     }
     Ok(())
-}
-
-/// Splits `PATH#NAME`, unless a file has that whole path.
-fn path_and_name(argument: &OsString) -> (&Path, Option<&str>) {
-    match argument.to_str().and_then(|text| text.rsplit_once('#')) {
-        Some((path, name)) if !Path::new(argument).exists() => (Path::new(path), Some(name)),
-        _ => (Path::new(argument), None),
-    }
-}
-
-/// Whether `program` is a relative path that a container would find nothing at.
-fn is_only_here(program: &Path, files: &[File]) -> bool {
-    let first = program.components().find(|part| *part != Component::CurDir);
-    let staged = files.iter().any(|file| first == Some(Component::Normal(file.name.as_ref())));
-    program.is_relative() && program.as_os_str().as_bytes().contains(&b'/') && !staged
-}
-
-fn variable(argument: &OsString) -> Result<Vec<u8>> {
-    if argument.as_bytes().contains(&b'=') {
-        return Ok(argument.as_bytes().to_vec());
-    }
-    let value = env::var_os(argument)
-        .with_context(|| format!("--env {argument:?} has no value, and is not set here"))?;
-    Ok([argument.as_bytes(), value.as_bytes()].join(&b'='))
 }

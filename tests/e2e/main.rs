@@ -12,6 +12,8 @@ mod python;
 mod queues;
 mod recovery;
 mod run;
+mod top;
+mod workflow;
 
 use clew_test_support::{Clew, Dev};
 

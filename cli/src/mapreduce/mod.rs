@@ -2,28 +2,22 @@
 
 mod hadoop;
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use clew_client::{Client, LocalFile};
+use clew_client::Client;
 use clew_config::{CpuCount, Size};
 use clew_mapreduce::{TASK_SUBCOMMAND, submit::Spec};
-use clew_proto::{
-    AppId,
-    v1::{Command, file::Kind},
-};
+use clew_proto::v1::Command;
 use clew_storage::Url;
 pub use hadoop::respell;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 
 use crate::{
     Code,
+    sent::Sent,
     signals::Interrupts,
-    submit::{Options, Sent},
+    submit::{Options, glance},
     view,
 };
 
@@ -32,12 +26,21 @@ use crate::{
     after_help = "Hadoop Streaming's spellings work too: -input, -mapper, -files, -numReduceTasks and so on."
 )]
 pub struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    options: Options,
+}
+
+// What a workflow's step may say too.
+#[derive(clap::Args)]
+pub struct JobArgs {
     /// A file, a folder or a pattern: a path, hdfs://HOST:PORT/PATH or s3://BUCKET/PATH
     #[arg(long, value_name = "URL", required_unless_present = "maps")]
     input: Vec<Url>,
     /// A folder that does not exist yet
     #[arg(long, value_name = "URL")]
-    output: Url,
+    pub output: Url,
     /// A line for sh, which reads lines and writes KEY<tab>VALUE [default: lines pass unchanged]
     #[arg(long, value_name = "CMD")]
     mapper: Option<String>,
@@ -80,16 +83,15 @@ pub struct Args {
     /// A setting of Hadoop's, or one of the job's own
     #[arg(short = 'D', value_name = "NAME=VALUE")]
     settings: Vec<String>,
-    #[command(flatten)]
-    options: Options,
 }
 
 pub async fn main(mut args: Args) -> Result<Code> {
-    let spec = args.spec()?;
+    let spec = args.job.spec()?;
     args.options.name = args.options.name.take().or(spec.name.clone());
     args.options.queue = args.options.queue.take().or(spec.queue.clone());
-    let (command, local_files) = args.command().await?;
-    let Args { options, output, .. } = args;
+    let mut sent = Sent::default().with(&args.options.surroundings).await?;
+    let (command, local_files) = (args.job.command(&mut sent)?, sent.local);
+    let (options, output) = (args.options, args.job.output);
 
     let run = async |client: &Client, interrupts: &mut Interrupts| {
         let nodes = if spec.has_places() { client.nodes().await? } else { Vec::new() };
@@ -114,9 +116,11 @@ pub async fn main(mut args: Args) -> Result<Code> {
             }
         };
         let (result, is_over) = match submitted {
-            Ok(Ok(app)) => match options.attend(client, app, interrupts).await {
+            Ok(Ok(app)) => match options.attend(client, app, &[], interrupts).await {
                 Ok(0) => return Ok(0),
-                result => (result, has_ended(client, app).await),
+                result => {
+                    (result, glance(client, app).await.is_some_and(|it| it.outcome.is_some()))
+                }
             },
             Ok(Err(interrupted)) => (Ok(interrupted), true),
             Err(error) => (Err(error), true),
@@ -130,15 +134,9 @@ pub async fn main(mut args: Args) -> Result<Code> {
     options.on_cluster(run).await
 }
 
-/// Asks only briefly, as the user may just have refused to wait.
-async fn has_ended(client: &Client, app: AppId) -> bool {
-    let status = timeout(Duration::from_secs(1), client.app(app)).await;
-    matches!(status, Ok(Ok(status)) if status.outcome.is_some())
-}
-
-impl Args {
+impl JobArgs {
     /// An option counts over a setting.
-    fn spec(&self) -> Result<Spec> {
+    pub fn spec(&self) -> Result<Spec> {
         let mut spec = Spec::default();
         for setting in &self.settings {
             let (name, value) = setting
@@ -161,37 +159,15 @@ impl Args {
         Ok(spec)
     }
 
-    async fn command(&self) -> Result<(Command, Vec<LocalFile>)> {
-        let mut sent = self.options.files().await?;
-        let argv = match &self.program {
-            Some(path) => OsString::from(sent.add_program(path)?).into_encoded_bytes(),
+    /// What each task runs. Its programs are added to `sent`.
+    pub fn command(&self, sent: &mut Sent) -> Result<Command> {
+        let program = match &self.program {
+            Some(path) => sent.add_program(path)?,
             None => TASK_SUBCOMMAND.into(),
         };
         for line in [&self.mapper, &self.combiner, &self.reducer].into_iter().flatten() {
-            send_what_it_runs(line, &mut sent)?;
+            sent.add_what_it_runs(line)?;
         }
-        let command = Command {
-            argv: vec![argv],
-            builtin: self.program.is_none(),
-            env: self.options.variables()?,
-            files: sent.all(),
-            ..Command::default()
-        };
-        Ok((command, sent.local))
+        Ok(Command { builtin: self.program.is_none(), ..sent.command(vec![program.into()])? })
     }
-}
-
-/// As in Hadoop, a sent file that a command starts with is made executable. `./NAME` is sent unasked.
-fn send_what_it_runs(line: &str, sent: &mut Sent) -> Result<()> {
-    let word = line.split_whitespace().next().unwrap_or_default();
-    let name = word.strip_prefix("./").unwrap_or(word);
-    let is_sent = sent.all().iter().any(|file| file.name == name);
-    if !is_sent && name != word && !name.contains('/') && Path::new(name).is_file() {
-        sent.add_program(Path::new(name))?;
-    }
-    let files = sent.local.iter_mut().map(|local| &mut local.file).chain(&mut sent.remote);
-    files
-        .filter(|file| file.name == name && file.kind() == Kind::Plain)
-        .for_each(|file| file.set_kind(Kind::Executable));
-    Ok(())
 }

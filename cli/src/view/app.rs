@@ -5,7 +5,7 @@ use clew_proto::{
     v1::{AppStatus, Failure, Progress, exit::Cause, outcome},
 };
 
-use super::{Table, ago, containers, indent, plain, resources, since, to_stderr, word};
+use super::{Table, ago, containers, indent, plain, resources, since, steps, to_stderr, word};
 use crate::{Code, failure::OWN_FAULT};
 
 /// Of a failed task's stderr.
@@ -45,7 +45,10 @@ pub fn status(app: &AppStatus) -> String {
         format!("{} ({}), user {}, queue {}{priority}", app.id, app.name, app.user, app.queue),
     );
     summary.fact("State", state(app));
-    if let Some(progress) = app.progress.as_ref().filter(|progress| progress.total > 0) {
+    if let Some(progress) = app.progress.as_ref().filter(|progress| progress.is_workflow()) {
+        summary.fact("Steps", steps::counts(progress));
+        summary.fact("Tasks", tasks(progress, app.outcome.is_some()));
+    } else if let Some(progress) = app.progress.as_ref().filter(|progress| progress.total > 0) {
         summary
             .fact("Tasks", tasks(progress, app.outcome.is_some()))
             .fact("Memory", memory(progress))
@@ -68,7 +71,7 @@ pub fn status(app: &AppStatus) -> String {
         "{summary}{}{}{failures}{}{}",
         app.progress
             .as_ref()
-            .map(|it| phases(it).section("Phases") + &counters(it))
+            .map(|it| phases(it).section("Phases") + &steps::list(it, app.ended_ms) + &counters(it))
             .unwrap_or_default(),
         waiting(app),
         containers(&app.running),
@@ -197,9 +200,12 @@ fn cpu(progress: &Progress) -> String {
 fn failures(app: &AppStatus) -> String {
     let Some(outcome) = &app.outcome else { return String::new() };
     let mut text = indent(&outcome.message, "");
-    text.extend(outcome.failures.iter().map(failure));
+    text.extend(outcome.failures.iter().map(|it| failure(it, app.progress.as_ref())));
     let first = outcome.failures.first().filter(|failure| failure.task.is_some());
     text + match first.and_then(|failure| failure.exit.as_ref()).map(|exit| exit.cause()) {
+        Some(Cause::OutOfMemory) if app.progress.iter().any(Progress::is_workflow) => {
+            "help: give the step more `memory`, and run the workflow again with --resume\n"
+        }
         Some(Cause::OutOfMemory) if app.progress.iter().any(|it| !it.phases.is_empty()) => {
             "help: ask for more with --memory\n"
         }
@@ -210,9 +216,9 @@ fn failures(app: &AppStatus) -> String {
     }
 }
 
-fn failure(failure: &Failure) -> String {
+fn failure(failure: &Failure, progress: Option<&Progress>) -> String {
     let exit = failure.exit.clone().unwrap_or_default();
-    let who = failure.task.map_or("the master".into(), |task| format!("task {task}"));
+    let who = failure.task.map_or("the master".into(), |task| steps::task(task, progress));
     let tries =
         if failure.tries > 1 { format!(" (tried {} times)", failure.tries) } else { String::new() };
     let mut tail: Vec<_> = exit.stderr_tail.trim_end().lines().rev().take(TAIL_LINES).collect();

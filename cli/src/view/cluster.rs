@@ -24,19 +24,27 @@ pub fn status(cluster: &ClusterStatus) -> String {
         .fact("Nodes", counts(&cluster.nodes))
         .fact("Enforcement", counts(&cluster.enforcement))
         .fact("Apps", counts(&cluster.apps))
-        .fact(
-            "Granted",
-            format!(
-                "{}, in {}",
-                part_of(&cluster.allocated, &cluster.capacity),
-                plural(cluster.containers, "container")
-            ),
-        );
+        .fact("Granted", granted(cluster));
     cluster.problems.iter().for_each(|problem| _ = problems.row([problem]));
     format!("{summary}{}", problems.section("Problems"))
 }
 
-fn counts(by_name: &BTreeMap<String, u64>) -> String {
+/// In a few lines, for `clew top`.
+pub fn brief(cluster: &ClusterStatus) -> String {
+    Table::default()
+        .fact("Nodes", counts(&cluster.nodes))
+        .fact("Apps", counts(&cluster.apps))
+        .fact("Granted", granted(cluster))
+        .fact("Problems", cluster.problems.join("; "))
+        .to_string()
+}
+
+fn granted(cluster: &ClusterStatus) -> String {
+    let containers = plural(cluster.containers, "container");
+    format!("{}, in {containers}", part_of(&cluster.allocated, &cluster.capacity))
+}
+
+pub fn counts(by_name: &BTreeMap<String, u64>) -> String {
     let counts: Vec<_> = by_name
         .iter()
         .filter(|(_, count)| **count > 0)

@@ -4,6 +4,7 @@ pub mod app;
 pub mod cluster;
 pub mod node;
 pub mod queue;
+pub mod steps;
 
 use std::{
     fmt,
