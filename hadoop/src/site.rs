@@ -74,10 +74,12 @@ fn yarn(gateways: &[String]) -> Properties {
     let ids = Vec::from_iter((1..=gateways.len()).map(|n| format!("rm{n}")));
     let mut properties = vec![
         ("ha.enabled".to_owned(), (gateways.len() > 1).to_string()),
-        ("ha.rm-ids".to_owned(), ids.join(",")),
         // YARN's default is 30 s, for a failover that here takes milliseconds.
         ("connect.retry-interval.ms".to_owned(), "200".to_owned()),
     ];
+    if gateways.len() > 1 {
+        properties.push(("ha.rm-ids".to_owned(), ids.join(",")));
+    }
     for (id, gateway) in ids.iter().zip(gateways) {
         let suffix = if gateways.len() > 1 { format!(".{id}") } else { String::new() };
         // Spark's UI admits the hosts of the last, as its proxies.

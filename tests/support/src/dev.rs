@@ -1,6 +1,8 @@
 //! The `clew` binary, and a `clew dev` cluster.
 
 use std::{
+    collections::BTreeMap,
+    ffi::OsString,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -16,6 +18,8 @@ use crate::{Ran, Running, is_alive, process::tail, signal, wait_for, wait_until}
 pub struct Clew {
     pub binary: PathBuf,
     pub scratch: TempDir,
+    /// For every command.
+    pub env: BTreeMap<String, OsString>,
 }
 
 /// A cluster, and through `Deref` its client.
@@ -28,7 +32,7 @@ pub struct Dev {
 
 impl Clew {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { binary: binary.into(), scratch: TempDir::new().unwrap() }
+        Self { binary: binary.into(), scratch: TempDir::new().unwrap(), env: BTreeMap::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -41,6 +45,7 @@ impl Clew {
         command
             .args(words.split_whitespace())
             .current_dir(&self.scratch)
+            .envs(&self.env)
             .env("CLEW_CONFIG", self.path("dev/client.toml"));
         if let Some(script) = script {
             command.args(["--", "sh", "-c", script]).arg(self.scratch.path());
@@ -161,6 +166,12 @@ impl std::ops::Deref for Dev {
 
     fn deref(&self) -> &Clew {
         &self.clew
+    }
+}
+
+impl std::ops::DerefMut for Dev {
+    fn deref_mut(&mut self) -> &mut Clew {
+        &mut self.clew
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod dev;
 mod etcd;
+mod hadoop;
 mod process;
 mod stores;
 
@@ -12,9 +13,12 @@ use std::{
 
 pub use dev::{Clew, Dev};
 pub use etcd::{Etcd, loopback};
+pub use hadoop::{QUICK_JVM, hadoop_home, hadoop_jar, hadoop_jars, hadoop_java, isolate};
 pub use process::{Ran, Running, is_alive, signal};
 pub use stores::{Hdfs, S3};
 
+/// What `tests/servers/install` fills.
+pub const SERVERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers");
 /// Long enough for an emulated guest on a busy host. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 

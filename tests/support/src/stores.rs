@@ -5,9 +5,7 @@ use std::{fs, net::TcpStream, path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use crate::{Ran, Running, loopback, wait_until};
-
-const SERVERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers");
+use crate::{Ran, Running, SERVERS, hadoop_java, loopback, wait_until};
 
 pub struct Hdfs {
     /// As in `hdfs://HOST:PORT`.
@@ -74,10 +72,7 @@ impl Hdfs {
 }
 
 fn java(config: &Path, host: &str, class: &str, words: &str) -> Running {
-    let path = format!("{}:{SERVERS}/hadoop/*", config.display());
-    let mut java = Command::new("java");
-    java.args(["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &path]);
-    java.args([format!("-Dhost={host}"), format!("org.apache.hadoop.{class}")]);
+    let mut java = hadoop_java(config, &format!("-Xmx256m -Dhost={host}"), class);
     Running::start(java.args(words.split_whitespace()))
 }
 

@@ -1,0 +1,5 @@
+"""Reaches the executors by --py-files."""
+
+
+def key_of(number):
+    return number % 3
