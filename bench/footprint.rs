@@ -38,7 +38,7 @@ pub fn array() {
 }
 
 /// Pages of the binary that the processes share count for each.
-fn resident_mb(pid: i32) -> f64 {
+pub fn resident_mb(pid: i32) -> f64 {
     Process::new(pid).unwrap().status().unwrap().vmrss.unwrap() as f64 * 1024.0 / 1e6
 }
 

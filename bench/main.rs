@@ -5,6 +5,7 @@ mod figures;
 mod floor;
 mod footprint;
 mod grants;
+mod history;
 mod launch;
 mod mapreduce;
 mod recovery;
@@ -13,7 +14,7 @@ mod workflow;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 16] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -24,6 +25,8 @@ const BENCHMARKS: [(&str, fn()); 14] = [
     ("grants", grants::grants),
     ("top", grants::top),
     ("workflow", workflow::workflow),
+    ("history-search", history::search),
+    ("history-flow", history::flow),
     ("sort", mapreduce::sort),
     ("word-count", mapreduce::word_count),
     ("locality", mapreduce::locality),

@@ -7,6 +7,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(".clew.v1", "::clew_proto::v1")
         .build_server(false)
         .build_transport(false)
-        .compile_fds(protox::compile(["records.proto", "etcd.proto"], ["proto", "../proto"])?)?;
+        .compile_fds(protox::compile(
+            ["records.proto", "history.proto", "etcd.proto"],
+            ["proto", "../proto"],
+        )?)?;
     Ok(())
 }

@@ -9,7 +9,9 @@ use clew_proto::{
 };
 
 use crate::{
-    Code, connect, submit,
+    Code, connect,
+    period::Period,
+    submit,
     view::{self, Format},
 };
 
@@ -19,6 +21,8 @@ pub enum Command {
     List(List),
     /// Show an app: how far it is, what it uses, why it waits or failed
     Status(One),
+    /// List an app's containers, running and ended
+    Containers(One),
     /// Wait for an app to end, and exit with its code
     Wait(One),
     /// Stop apps
@@ -59,11 +63,16 @@ pub struct List {
     queue: Option<String>,
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     state: Vec<State>,
+    /// Part of the name, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
     /// The most apps to list
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: usize,
     #[command(flatten)]
     format: Format,
+    #[command(flatten, next_help_heading = "By when they were submitted")]
+    period: Period,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -96,7 +105,11 @@ pub struct Submit {
 pub async fn main(command: Command) -> Result<Code> {
     match command {
         Command::List(list) => {
+            let (since_ms, until_ms) = list.period.bounds()?;
             let filter = AppFilter {
+                name: list.name.unwrap_or_default(),
+                since_ms,
+                until_ms,
                 user: list.user.unwrap_or_default(),
                 queue: list.queue.unwrap_or_default(),
                 states: list.state.iter().map(|state| *state as i32).collect(),
@@ -106,6 +119,9 @@ pub async fn main(command: Command) -> Result<Code> {
         }
         Command::Status(One { app, format }) => {
             format.one(&connect()?.app(app).await?, view::app::status)?
+        }
+        Command::Containers(One { app, format }) => {
+            format.one(&connect()?.containers(app).await?, view::past::containers)?
         }
         Command::Wait(One { app, format }) => {
             let status = connect()?.watch(app).until_ended().await?;

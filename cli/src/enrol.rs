@@ -21,6 +21,7 @@ use clew_proto::{
     },
 };
 use clew_rm::EtcdConfig;
+use clew_storage::Url;
 use prost::Message;
 use tokio::{net::TcpStream, time::timeout};
 
@@ -44,6 +45,10 @@ pub struct InitArgs {
     /// That certificate's key
     #[arg(long, value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
+    /// Where finished apps and their logs go: a folder, or an hdfs:// or s3:// URL. With
+    /// --etcd, every ResourceManager must reach it [default: a local folder; with --etcd, nowhere]
+    #[arg(long, value_name = "LOCATION")]
+    history: Option<Url>,
     #[command(flatten)]
     host: HostArgs,
 }
@@ -174,6 +179,7 @@ impl InitArgs {
         };
         let mut config = clew_rm::Config::new("", "", (Ipv4Addr::UNSPECIFIED, 0).into());
         config.etcd = Some(etcd).filter(|_| !self.etcd.is_empty());
+        config.history.location = self.history.as_ref().map(Url::to_string);
         config.check()?;
         config.etcd.iter().try_for_each(clew_rm::store::check_etcd)?;
         Ok(config.shared_tables())

@@ -15,6 +15,7 @@ mod logs;
 mod manual;
 mod mapreduce;
 mod node;
+mod period;
 mod private;
 mod queue;
 mod run;
@@ -23,6 +24,7 @@ mod signals;
 mod submit;
 mod token;
 mod top;
+mod usage;
 mod view;
 mod workflow;
 
@@ -54,6 +56,8 @@ enum Command {
     App(app::Command),
     /// Print what an app's tasks have printed
     Logs(logs::Args),
+    /// Sum up what each user's apps have taken in each queue
+    Usage(usage::Args),
     /// List, inspect, drain and revoke nodes
     #[command(subcommand)]
     Node(node::Command),
@@ -138,6 +142,7 @@ fn main() {
         Command::Top(args) => block_on(top::main(args)),
         Command::App(command) => block_on(app::main(command)),
         Command::Logs(args) => block_on(logs::main(args)),
+        Command::Usage(args) => block_on(usage::main(args)),
         Command::Node(command) => block_on(node::main(command)),
         Command::Queue(command) => block_on(queue::main(command)),
         Command::Cluster(command) => block_on(cluster::main(command)),

@@ -1,5 +1,5 @@
 //! An app's status and output as one series of events. Output comes straight from the nodes, so
-//! neither a failover nor a new master disturbs it.
+//! neither a failover nor a new master disturbs it. That of an app in the history comes from there.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use tokio::{
 use crate::{
     Client, Error, Output, Selection, Watch,
     lines::Lines,
-    logs::{NodeLog, NodeReader},
+    logs::{HISTORY, NodeLog, NodeReader},
 };
 
 /// Chunks of up to about 1 MiB that may wait for a slow consumer.
@@ -56,7 +56,8 @@ pub struct Follower {
 }
 
 struct Source {
-    address: watch::Sender<NodeAddress>,
+    /// `None` for the history.
+    address: Option<watch::Sender<NodeAddress>>,
     state: State,
 }
 
@@ -141,30 +142,35 @@ impl Follower {
             self.tasks_with_output = progress.succeeded_with_output;
             self.results_suffice = succeeded && self.selection.as_result;
         }
-        if !self.selection.follow || (succeeded && !self.selection.masters) {
+        if !self.selection.follow || status.in_history || (succeeded && !self.selection.masters) {
             self.stop_following();
         }
-        for node in &status.nodes {
-            match self.nodes.get(&node.name) {
-                Some(source) => drop(source.address.send_replace(node.clone())),
-                None => self.read(node),
+        // One who has begun at the nodes stays with them, as the history would repeat their logs.
+        let gathered = if self.nodes.is_empty() { status.gathered.as_slice() } else { &[] };
+        if !gathered.is_empty() {
+            self.read(HISTORY, None);
+        }
+        for node in status.nodes.iter().filter(|node| gathered.binary_search(&node.name).is_err()) {
+            match self.nodes.get(&node.name).and_then(|source| source.address.as_ref()) {
+                Some(address) => drop(address.send_replace(node.clone())),
+                None => self.read(&node.name, Some(node.clone())),
             }
         }
     }
 
-    fn read(&mut self, node: &NodeAddress) {
-        let address = watch::Sender::new(node.clone());
+    fn read(&mut self, name: &str, node: Option<NodeAddress>) {
+        let address = node.map(watch::Sender::new);
         let reader = NodeReader {
-            dialer: self.client.leader.dialer().clone(),
+            leader: self.client.leader.clone(),
             app: self.app,
             selection: self.selection,
-            node: address.subscribe(),
+            node: address.as_ref().map(watch::Sender::subscribe),
             following: self.following.subscribe(),
             out: self.logs.0.clone(),
             cursors: BTreeMap::new(),
         };
         self.readers.spawn(reader.run());
-        self.nodes.insert(node.name.clone(), Source { address, state: State::Reading });
+        self.nodes.insert(name.to_owned(), Source { address, state: State::Reading });
     }
 
     fn take(&mut self, log: NodeLog) {

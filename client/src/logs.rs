@@ -1,11 +1,15 @@
-//! Reading one node's logs of an app, with nothing lost or repeated when the connection breaks.
+//! Reading an app's logs from a node or from the history, with nothing lost or repeated when the
+//! connection breaks.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use clew_net::{Dialer, Role, describe, is_transient};
+use clew_net::{Leader, Role, describe, is_transient};
 use clew_proto::{
     AppId,
-    v1::{LogChunk, LogCursor, LogRequest, NodeAddress, agent_client::AgentClient},
+    v1::{
+        LogChunk, LogCursor, LogRequest, NodeAddress, agent_client::AgentClient,
+        cluster_client::ClusterClient,
+    },
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -14,6 +18,8 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
+/// Stands where a node's name would. No node can have it.
+pub(crate) const HISTORY: &str = "the ResourceManager";
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// How long an agent may stay away once there is nothing else to wait for.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -40,10 +46,11 @@ pub(crate) enum NodeLog {
 }
 
 pub(crate) struct NodeReader {
-    pub dialer: Dialer,
+    pub leader: Leader,
     pub app: AppId,
     pub selection: Selection,
-    pub node: watch::Receiver<NodeAddress>,
+    /// `None` for the history.
+    pub node: Option<watch::Receiver<NodeAddress>>,
     /// Turns false when the reader should catch up and end.
     pub following: watch::Receiver<bool>,
     pub out: mpsc::Sender<NodeLog>,
@@ -52,7 +59,7 @@ pub(crate) struct NodeReader {
 
 impl NodeReader {
     pub async fn run(mut self) {
-        let name = self.node.borrow().name.clone();
+        let name = self.node.as_ref().map_or(HISTORY.into(), |node| node.borrow().name.clone());
         let mut away_since = None;
         let result = loop {
             let before = self.cursors.clone();
@@ -76,13 +83,38 @@ impl NodeReader {
     }
 
     async fn read(&mut self) -> Result<(), Status> {
-        let node = self.node.borrow().clone();
-        let link = self.dialer.connect(&node.address, Role::Node(&node.name)).await?;
-        let Selection { masters, task, as_result, .. } = self.selection;
+        match self.node.as_ref().map(|node| node.borrow().clone()) {
+            Some(node) => self.read_node(node).await,
+            None => self.read_history().await,
+        }
+    }
+
+    fn request(&self) -> LogRequest {
+        let Selection { masters, task, .. } = self.selection;
+        let cursors = self.cursors.values().copied().collect();
+        LogRequest { app: self.app.0, masters, task, cursors }
+    }
+
+    async fn read_history(&mut self) -> Result<(), Status> {
+        let open = |link| {
+            let request = self.request();
+            async move { ClusterClient::new(link).read_gathered_logs(request).await }
+        };
+        let mut chunks = self.leader.call(PATIENCE, open).await?.into_inner();
+        while let Some(chunk) = chunks.message().await? {
+            let next = chunk.next.unwrap_or_default();
+            self.cursors.insert(next.container, next);
+            self.out.send(NodeLog::Chunk(chunk)).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn read_node(&mut self, node: NodeAddress) -> Result<(), Status> {
+        let link = self.leader.dialer().connect(&node.address, Role::Node(&node.name)).await?;
+        let as_result = self.selection.as_result;
         // Unbounded, but it gets one small request for each segment of megabytes that is read.
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let cursors = self.cursors.values().copied().collect();
-        requests.send(LogRequest { app: self.app.0, masters, task, cursors }).ok();
+        requests.send(self.request()).ok();
         if as_result {
             requests.send(LogRequest::default()).ok();
         }

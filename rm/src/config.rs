@@ -6,7 +6,7 @@ use clew_config::Size;
 use clew_proto::limits::{Invalid, check_address, require};
 use serde::{Deserialize, Serialize};
 
-use crate::Access;
+use crate::{Access, history::HistoryConfig};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +25,8 @@ pub struct Config {
     pub etcd: Option<EtcdConfig>,
     /// Opens the gateway for Hadoop's clients.
     pub hadoop: Option<HadoopConfig>,
+    #[serde(default)]
+    pub history: HistoryConfig,
     #[serde(default)]
     pub timeouts: Timeouts,
     #[serde(default)]
@@ -102,7 +104,7 @@ pub struct Timeouts {
 pub struct Limits {
     /// Further submissions are refused.
     pub live_apps: usize,
-    /// The oldest are forgotten.
+    /// In the store, waiting for the history. The oldest are forgotten.
     pub finished_apps: usize,
     /// How many of an app's masters may fail, unless its submission says otherwise.
     pub max_attempts: u32,
@@ -133,6 +135,7 @@ impl Config {
             queues: None,
             etcd: None,
             hadoop: None,
+            history: HistoryConfig::default(),
             timeouts: Timeouts::default(),
             limits: Limits::default(),
             access: Access::default(),
@@ -145,10 +148,12 @@ impl Config {
         struct Shared<'a> {
             etcd: &'a Option<EtcdConfig>,
             hadoop: &'a Option<HadoopConfig>,
+            history: Option<&'a HistoryConfig>,
             access: Option<&'a Access>,
         }
         let access = Some(&self.access).filter(|&access| *access != Access::default());
-        toml::to_string(&Shared { etcd: &self.etcd, hadoop: &self.hadoop, access })
+        let history = Some(&self.history).filter(|&history| *history != HistoryConfig::default());
+        toml::to_string(&Shared { history, etcd: &self.etcd, hadoop: &self.hadoop, access })
             .expect("paths that came from TOML are UTF-8")
     }
 
@@ -194,6 +199,7 @@ impl Config {
             "limits.audit_log must be at least 1M".into()
         })?;
         self.access.check()?;
+        self.history.check()?;
         self.hadoop.iter().flat_map(|it| &it.gateways).try_for_each(|it| check_address(it))?;
         require(self.hadoop.as_ref().is_none_or(|it| it.memory_step >= Size::mib(1)), || {
             "hadoop.memory_step must be at least 1M".into()

@@ -1,11 +1,13 @@
 //! The ResourceManager.
 //!
 //! [`cluster`] is the core, which decides everything and touches nothing. [`records`] is what it
-//! keeps in a [`store`]. [`run`] puts them behind sockets and clocks.
+//! keeps in a [`store`]. Finished apps move on to the [`history`]. [`run`] puts them behind
+//! sockets and clocks.
 
 pub mod cluster;
 mod config;
 mod files;
+pub mod history;
 pub mod records;
 pub mod search;
 mod shell;
@@ -43,6 +45,8 @@ pub enum Error {
     Serve(#[from] tonic::transport::Error),
     #[error("cannot use the store")]
     Store(#[from] store::StoreError),
+    #[error("cannot use history.location")]
+    History(#[source] io::Error),
     #[error("cannot restore {}: {}", .0.display(), .1)]
     Restore(PathBuf, String),
 }

@@ -1,14 +1,19 @@
 //! What a listing or a usage report asks for. The core and the history both answer by these.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, mem, ops::Range};
 
 use clew_proto::{
-    AppId,
-    v1::{Allotment, AppFilter, Progress, UsageList, UsageRow, app_status::State},
+    AppId, clip,
+    v1::{Allotment, AppFilter, AppStatus, Progress, UsageList, UsageRow, app_status::State},
 };
+use prost::Message;
 
 /// Of apps, nodes or containers in a listing.
 pub(crate) const PAGE: usize = 1000;
+/// No app is added to a page of this size, so that it fits in a message.
+pub(crate) const PAGE_BYTES: usize = 2 << 20;
+/// Of an outcome's message in a listing.
+const MESSAGE_BYTES: usize = 1 << 10;
 
 /// Whose apps, in which queues, and when.
 #[derive(Clone, Debug)]
@@ -64,6 +69,10 @@ impl Search {
         self.states & bit(state) != 0
     }
 
+    pub fn has_ended_apps(&self) -> bool {
+        [State::Succeeded, State::Failed, State::Killed].iter().any(|&it| self.has_state(it.into()))
+    }
+
     pub fn has_name(&self, name: &str) -> bool {
         self.name.is_empty() || fold(name).contains(&self.name)
     }
@@ -78,15 +87,41 @@ pub(crate) fn fold(name: &str) -> String {
     name.chars().flat_map(char::to_lowercase).collect()
 }
 
+/// An app as a listing has it.
+pub(crate) fn abridged(mut app: AppStatus) -> AppStatus {
+    if let Some(outcome) = &mut app.outcome {
+        clip(&mut outcome.message, MESSAGE_BYTES);
+        outcome.failures = Vec::new();
+    }
+    if let Some(progress) = &mut app.progress {
+        progress.counters = Vec::new();
+        progress.forget_steps();
+    }
+    (app.events, app.nodes, app.attempts, app.gathered, app.in_history) = Default::default();
+    app
+}
+
+/// The first of `apps`. The pages of two sources, merged, fill a page with no gap in it.
+pub(crate) fn page(apps: impl Iterator<Item = AppStatus>, limit: usize) -> Vec<AppStatus> {
+    let mut bytes = 0;
+    let fits = |app: &AppStatus| {
+        let with_it = bytes + app.encoded_len();
+        mem::replace(&mut bytes, with_it) < PAGE_BYTES
+    };
+    apps.take(limit).take_while(fits).collect()
+}
+
 /// One app's figures, with no user or queue.
-pub(crate) fn usage_of(state: State, allotted: Allotment, progress: Option<&Progress>) -> UsageRow {
+pub(crate) fn usage_of(state: State, allotted: Allotment, progress: &Option<Progress>) -> UsageRow {
     UsageRow {
         apps: 1,
         succeeded: (state == State::Succeeded).into(),
         failed: (state == State::Failed).into(),
         killed: (state == State::Killed).into(),
         allotted: Some(allotted),
-        used_cpu_seconds: progress.map_or(0.0, |progress| progress.cpu_micros as f64 / 1e6),
+        used_cpu_seconds: progress
+            .as_ref()
+            .map_or(0.0, |progress| progress.cpu_micros as f64 / 1e6),
         ..UsageRow::default()
     }
 }

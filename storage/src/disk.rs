@@ -67,7 +67,11 @@ impl Store for Disk {
     }
 
     fn discard(&self, _: &str, ticket: &str) -> io::Result<()> {
-        if_present(fs::remove_file(ticket)).map(drop)
+        self.remove_file(ticket)
+    }
+
+    fn remove_file(&self, path: &str) -> io::Result<()> {
+        if_present(fs::remove_file(path)).map(drop)
     }
 
     fn remove(&self, dir: &str) -> io::Result<()> {

@@ -46,6 +46,8 @@ pub trait Store: Send + Sync {
     fn publish(&self, path: &str, ticket: &str) -> io::Result<()>;
     /// Frees what a draft holds, finished or not.
     fn discard(&self, path: &str, ticket: &str) -> io::Result<()>;
+    /// Removes a file, if it is there.
+    fn remove_file(&self, path: &str) -> io::Result<()>;
     /// Removes a folder with all in it, if it is there.
     fn remove(&self, dir: &str) -> io::Result<()>;
 }

@@ -144,6 +144,10 @@ impl Store for Bucket {
         if_present(wait(self.0.abort_multipart(&key(path)?, &id))).map(drop)
     }
 
+    fn remove_file(&self, path: &str) -> io::Result<()> {
+        if_present(wait(self.0.delete(&key(path)?))).map(drop)
+    }
+
     fn remove(&self, dir: &str) -> io::Result<()> {
         let keys = self.0.list(Some(&key(dir)?)).map(|object| Ok(object?.location));
         wait(self.0.delete_stream(Box::pin(keys)).collect::<Result<Vec<_>, _>>()).map(drop)

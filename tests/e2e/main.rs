@@ -5,6 +5,7 @@ mod bad_input;
 mod config;
 mod dev;
 mod files;
+mod history;
 mod limits;
 mod output;
 mod placement;

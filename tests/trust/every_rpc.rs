@@ -86,6 +86,12 @@ fn table() -> Vec<Row> {
         row("Cluster.ListApps", AppFilter::default(), USERS, Ok),
         row("Cluster.KillApp", app, IN_CHARGE, Ok),
         row("Cluster.ListContainers", ContainerFilter { app: ENDED, after: 0 }, IN_CHARGE, Ok),
+        row(
+            "Cluster.ReadGatheredLogs",
+            LogRequest { app: RUNNING, ..Default::default() },
+            IN_CHARGE,
+            FailedPrecondition,
+        ),
         row("Cluster.GetUsage", UsageFilter { user: me(), ..Default::default() }, IN_CHARGE, Ok),
         row("Cluster.ListNodes", NodeFilter::default(), USERS, Ok),
         row("Cluster.GetNode", absent(), USERS, NotFound),

@@ -39,6 +39,26 @@ fn others_see_what_an_app_takes_and_none_of_its_text() {
 }
 
 #[test]
+fn the_history_and_a_search_by_name_tell_others_no_more() {
+    let cluster = Cluster::start("", "history.interval = '20ms'");
+    cluster.issue("other.toml", "--user other");
+    cluster.on(HEAD, "run --name secret -- echo secret").ok();
+    cluster.on(HEAD, "run --detach --name secret -- sleep 600").ok();
+    clew_test_support::wait_until("a move", || cluster.json("app status 1")["in_history"] == true);
+    assert_eq!(cluster.json("app list --name secret").as_array().unwrap().len(), 2);
+    let other = |words: &str| cluster.with("other.toml", words);
+    let seen = other("app list --json").ok();
+    assert!(seen.contains("SUCCEEDED") && !seen.contains("secret"), "{seen}");
+    for words in ["app list --name secret", &format!("app list --name s --user {}", me()), "usage"]
+    {
+        assert_eq!(other(&format!("{words} --json")).ok(), "[]\n");
+    }
+    for words in ["app status 1", "app containers 1", "app kill 1", "app move 1 a", "logs 1"] {
+        other(words).fails(1, &["belongs to"]);
+    }
+}
+
+#[test]
 fn a_user_whom_the_nodes_do_not_know_closes_none_of_them() {
     let mut cluster = Cluster::start("", "");
     for host in ["second", "third"] {

@@ -65,6 +65,9 @@ pub struct Shape {
     /// Open the ports for Spark, Flink and Hadoop's own clients; see `clew hadoop-env`
     #[arg(long)]
     hadoop: bool,
+    /// It serves one command, so nobody will ask about finished apps.
+    #[arg(skip)]
+    fleeting: bool,
 }
 
 pub struct Plan {
@@ -75,7 +78,7 @@ pub struct Plan {
 
 impl Shape {
     pub fn local() -> Self {
-        Self { nodes: 1, resourcemanagers: 1, ..Self::default() }
+        Self { nodes: 1, resourcemanagers: 1, fleeting: true, ..Self::default() }
     }
 }
 
@@ -122,6 +125,8 @@ impl Plan {
             config.etcd = Some(etcd).filter(|_| !shape.etcd.is_empty());
             let port = listen.port() + HADOOP_STEP;
             config.hadoop = shape.hadoop.then(|| HadoopConfig { port, ..hadoop.clone() });
+            config.history.enabled = !shape.fleeting;
+            config.history.location = Some(dir.join("history").display().to_string());
             authority.issue(Role::ResourceManager, &config.credentials)?;
             plan.resourcemanagers.push(write_config(home, &config)?);
         }

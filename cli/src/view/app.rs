@@ -5,7 +5,9 @@ use clew_proto::{
     v1::{AppStatus, Failure, Progress, exit::Cause, outcome},
 };
 
-use super::{Table, ago, containers, indent, plain, resources, since, steps, to_stderr, word};
+use super::{
+    Table, ago, containers, indent, past, plain, resources, since, steps, to_stderr, word,
+};
 use crate::{Code, failure::OWN_FAULT};
 
 /// Of a failed task's stderr.
@@ -68,12 +70,13 @@ pub fn status(app: &AppStatus) -> String {
     let failures =
         failures.map(|text| format!("\nWhy it ended\n{}", indent(&text, "  "))).unwrap_or_default();
     format!(
-        "{summary}{}{}{failures}{}{}",
+        "{summary}{}{}{failures}{}{}{}",
         app.progress
             .as_ref()
             .map(|it| phases(it).section("Phases") + &steps::list(it, app.ended_ms) + &counters(it))
             .unwrap_or_default(),
         waiting(app),
+        past::attempts(app),
         containers(&app.running),
         events.section("Recent events")
     )

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clew_proto::{plural, v1::ClusterStatus};
+use clew_proto::{Bytes, plural, v1::ClusterStatus};
 
 use super::{Table, part_of, since};
 
@@ -20,6 +20,7 @@ pub fn status(cluster: &ClusterStatus) -> String {
             ),
         )
         .fact("Store", &cluster.store)
+        .fact("History", history(cluster))
         .fact("Scheduler", &cluster.scheduler)
         .fact("Nodes", counts(&cluster.nodes))
         .fact("Enforcement", counts(&cluster.enforcement))
@@ -27,6 +28,12 @@ pub fn status(cluster: &ClusterStatus) -> String {
         .fact("Granted", granted(cluster));
     cluster.problems.iter().for_each(|problem| _ = problems.row([problem]));
     format!("{summary}{}", problems.section("Problems"))
+}
+
+fn history(cluster: &ClusterStatus) -> String {
+    cluster.history.as_ref().map_or("none; finished apps stay in the store".into(), |it| {
+        format!("{}, {}, in {}", plural(it.apps, "app"), Bytes(it.bytes), it.location)
+    })
 }
 
 /// In a few lines, for `clew top`.

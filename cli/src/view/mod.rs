@@ -3,6 +3,7 @@
 pub mod app;
 pub mod cluster;
 pub mod node;
+pub mod past;
 pub mod queue;
 pub mod steps;
 

@@ -82,15 +82,28 @@ impl Cluster {
 
     fn app_in_charge_of(&self, caller: &Caller, id: AppId) -> Result<&App, Status> {
         let app = self.visible_app(id)?;
-        let owner = &app.record.user;
-        if *owner == caller.name
+        self.check_in_charge(caller, id, &app.record.user, &app.record.queue).map(|()| app)
+    }
+
+    pub fn check_in_charge(
+        &self,
+        caller: &Caller,
+        id: AppId,
+        owner: &str,
+        queue: &str,
+    ) -> Result<(), Status> {
+        if owner == caller.name
             || caller.admin
-            || self.scheduler.may_administer(caller.identity(), &app.record.queue)
+            || self.scheduler.may_administer(caller.identity(), queue)
         {
-            Ok(app)
+            Ok(())
         } else {
             Err(Status::permission_denied(format!("app {id} belongs to {owner}")))
         }
+    }
+
+    pub fn has_ended(id: AppId) -> Status {
+        Status::failed_precondition(format!("app {id} has ended"))
     }
 
     fn live_app_in_charge_of(&self, caller: &Caller, id: AppId) -> Result<AppKey, Status> {
@@ -99,9 +112,7 @@ impl Cluster {
             Phase::SetAside(why) => {
                 Err(Status::failed_precondition(format!("app {id} is set aside: {why}")))
             }
-            Phase::Ending { .. } | Phase::Ended { .. } => {
-                Err(Status::failed_precondition(format!("app {id} has ended")))
-            }
+            Phase::Ending { .. } | Phase::Ended { .. } => Err(Self::has_ended(id)),
         }
     }
 

@@ -153,6 +153,13 @@ impl App {
         (self.record.user.clone(), self.record.key.clone())
     }
 
+    /// Its master answers no longer.
+    pub fn forget_contact(&mut self) {
+        if let Some(progress) = &mut self.record.progress {
+            (progress.contact, progress.web_url) = (None, String::new());
+        }
+    }
+
     pub fn note(&mut self, now: Now, mut text: String, notable: bool) {
         clip(&mut text, TEXT_BYTES);
         let events = &mut self.record.events;

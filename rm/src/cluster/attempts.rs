@@ -156,9 +156,7 @@ impl Cluster {
         let text = format!("the master on {node} {exit}");
         let app = self.app_mut(id);
         app.record.master = None;
-        if let Some(progress) = &mut app.record.progress {
-            (progress.contact, progress.web_url) = (None, String::new());
-        }
+        app.forget_contact();
         if let Some(attempt) = app.record.attempts.last_mut() {
             (attempt.ended_ms, attempt.exit) = (Some(now.unix_ms), Some(exit.clone()));
         }

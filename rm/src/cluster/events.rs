@@ -46,6 +46,8 @@ pub enum Event {
     /// Answers [`Effect::Commit`]. After an error any number of its changes, from the first on,
     /// may be durable.
     Committed(Result<(), String>),
+    /// The history answers for these finished apps from now on.
+    Moved(Vec<AppId>),
 }
 
 #[derive(Clone, Debug)]

@@ -188,6 +188,10 @@ impl Cluster {
         let app = self.apps.get(&id);
         let record = app.map(|app| Key::App(id).put(&self.app_record(app)));
         let mut change = vec![record.unwrap_or_else(|| Key::App(id).delete())];
+        if app.is_none() {
+            let key = Key::Moved(id);
+            change.push(self.moved.get(&id).map_or_else(|| key.delete(), |moved| key.put(moved)));
+        }
         if app.is_none_or(|app| app.record.outcome.is_some()) {
             change.extend([Key::Submission(id).delete(), Key::Checkpoint(id).delete()]);
         } else if let Some(new) = app.filter(|app| !app.accepted()).and_then(|app| app.live()) {

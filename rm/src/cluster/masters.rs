@@ -78,6 +78,7 @@ impl Cluster {
         let (Some(live), Some(master)) = (app.live(), app.master()) else { return Ok(()) };
         let key = live.key;
         self.heard_from_master(id);
+        self.store_allotment_if_due(id);
 
         report.asks.into_iter().for_each(|ask| self.take_ask(id, key, ask));
         report.release.into_iter().for_each(|container| self.release(id, ContainerId(container)));

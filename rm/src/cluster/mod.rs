@@ -17,6 +17,7 @@ mod deadlines;
 mod events;
 mod journal;
 mod masters;
+mod moving;
 mod node;
 mod nodes;
 mod outgoing;
@@ -52,9 +53,13 @@ use self::{
 };
 pub use self::{
     events::{CallId, Caller, Effect, Event, Peer, Reply, Request, StreamId},
+    moving::Finished,
     outgoing::{News, Orders},
 };
-use crate::{Limits, Timeouts, records::ClusterRecord};
+use crate::{
+    Limits, Timeouts,
+    records::{ClusterRecord, MovedRecord},
+};
 
 /// Turns are at most a heartbeat apart. A gap of this many means that the leader itself stood
 /// still, and has yet to read what its peers sent meanwhile.
@@ -89,6 +94,10 @@ pub struct Cluster {
     live_apps_of: HashMap<String, usize>,
     /// Oldest first.
     ended_apps: VecDeque<AppId>,
+    dropped_apps: u64,
+    /// The latest that went to the history, and the order in which they did.
+    moved: FxHashMap<AppId, MovedRecord>,
+    moved_order: VecDeque<AppId>,
     /// By user and `Submission.key`.
     submitted: HashMap<(String, Vec<u8>), AppId>,
     wants: Arena<AskKey, Want>,
@@ -148,6 +157,9 @@ impl Cluster {
             live_apps: Arena::default(),
             live_apps_of: HashMap::new(),
             ended_apps: VecDeque::new(),
+            dropped_apps: 0,
+            moved: FxHashMap::default(),
+            moved_order: VecDeque::new(),
             submitted: HashMap::new(),
             wants: Arena::default(),
             queue_file: None,
@@ -194,6 +206,7 @@ impl Cluster {
             }
             Event::Closed(stream) => self.forget_stream(stream),
             Event::Committed(result) => self.committed(result),
+            Event::Moved(apps) => self.moved(apps),
         }
     }
 

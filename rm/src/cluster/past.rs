@@ -8,7 +8,7 @@ use clew_proto::{
 };
 use tonic::Status;
 
-use super::{Cluster, app::App, container::Container, node::Node};
+use super::{Cluster, app::App, container::Container, journal::Dirty, node::Node};
 use crate::search::PAGE;
 
 /// Older attempts are dropped.
@@ -19,6 +19,8 @@ const OTHERS: usize = 800;
 /// While all apps together keep this many, an app that has a few keeps no more than it has.
 const CLUSTER_ENDED: usize = 100_000;
 const FEW: usize = 4;
+/// A new leader misses at most this much of what a running app has held.
+const STORE_EVERY: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Past {
@@ -26,6 +28,8 @@ pub struct Past {
     others: VecDeque<Ended>,
     /// How far `AppRecord.allotted` has been brought.
     accrued: Duration,
+    /// When the record is next stored for the sake of that alone.
+    store_at: Option<Duration>,
 }
 
 /// As the ledger had it. It becomes a status only for one who asks.
@@ -68,6 +72,15 @@ impl App {
 }
 
 impl Cluster {
+    pub(super) fn store_allotment_if_due(&mut self, id: AppId) {
+        let now = self.now.uptime;
+        let store_at = self.app_mut(id).past.store_at.get_or_insert(now + STORE_EVERY);
+        if *store_at <= now {
+            *store_at = now + STORE_EVERY;
+            self.journal.mark(Dirty::App(id));
+        }
+    }
+
     pub(super) fn keep_ended(&mut self, container: Container, exit: Exit) {
         let Some(app) = self.apps.get_mut(&container.app) else { return };
         if container.master
@@ -88,7 +101,10 @@ impl Cluster {
     }
 
     pub fn list_containers(&self, id: AppId, after: u64) -> Result<ContainerList, Status> {
-        let app = self.visible_app(id)?;
+        Ok(self.containers_of(self.visible_app(id)?, after))
+    }
+
+    pub(super) fn containers_of(&self, app: &App, after: u64) -> ContainerList {
         let running = app.containers.iter().map(|&key| (&self.containers[key], None));
         let ended = app.past.failed.iter().chain(&app.past.others);
         let all = running.chain(ended.map(|ended| (&ended.container, Some(ended))));
@@ -106,10 +122,10 @@ impl Cluster {
             ContainerStatus { ended_ms: Some(*ended_ms), exit: Some(exit.clone()), usage, ..status }
         };
         let known = (app.containers.len() + app.past.len()) as u64;
-        Ok(ContainerList {
+        ContainerList {
             containers: page.iter().map(describe).collect(),
             next: page.last().filter(|_| more).map(|(container, _)| container.id.0),
             forgotten: app.record.allotted.unwrap_or_default().containers.saturating_sub(known),
-        })
+        }
     }
 }

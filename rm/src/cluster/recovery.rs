@@ -71,6 +71,7 @@ impl Cluster {
         }
         records.nodes.into_iter().for_each(|(name, record)| this.recover_node(name, record));
         records.reservations.into_iter().for_each(|(id, it)| this.reservations.insert(id, it));
+        records.moved.into_iter().for_each(|(id, record)| this.remember_key(id, record));
         for (id, record) in records.apps {
             this.end_reservation(id);
             let stored = match (damaged.get(&id), records.submissions.remove(&id)) {

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     records::{AppRecord, FileKey, files_of},
-    search::{PAGE, Scope, Search, Tally, usage_of},
+    search::{PAGE, Scope, Search, Tally, abridged, page, usage_of},
 };
 
 const APP_CONTAINERS: usize = 100;
@@ -40,6 +40,10 @@ impl Cluster {
         Ok(AppStatus { running, ..self.describe_app(id, app, self.waiting(app)) })
     }
 
+    pub fn owner(&self, id: AppId) -> Result<String, Status> {
+        Ok(self.visible_app(id)?.record.user.clone())
+    }
+
     pub fn list_apps(&self, filter: &AppFilter) -> AppList {
         let search = self.search(filter);
         let chosen = |app: &App| {
@@ -52,8 +56,8 @@ impl Cluster {
         };
         let apps = self.app_ids.range(..search.before).rev().map(|id| (id, &self.apps[id]));
         let apps = apps.filter(|(_, app)| chosen(app));
-        let listed = apps.take(search.limit).map(|(&id, app)| abridged(self.summary(id, app)));
-        AppList { apps: listed.collect() }
+        let listed = apps.map(|(&id, app)| abridged(self.summary(id, app)));
+        AppList { apps: page(listed, search.limit) }
     }
 
     pub fn search(&self, filter: &AppFilter) -> Search {
@@ -77,7 +81,7 @@ impl Cluster {
             if scope.has_account(user, queue)
                 && scope.time.contains(&ended_ms.unwrap_or(self.now.unix_ms))
             {
-                let one = usage_of(app_state(app), app.allotted(self.now), progress.as_ref());
+                let one = usage_of(app_state(app), app.allotted(self.now), progress);
                 tally.add(user, queue, &one);
             }
         }
@@ -171,9 +175,8 @@ impl Cluster {
         } else if let Some(why) = self.recovery.unreadable_apps.get(&id) {
             Err(Status::data_loss(format!("app {id} is set aside: {why}")))
         } else if id < self.last_app && id.0 > 0 {
-            let kept = self.settings.limits.finished_apps;
             Err(Status::not_found(format!(
-                "there is no app {id}; only the last {kept} finished apps are kept"
+                "there is no app {id}; finished apps are kept only for a time"
             )))
         } else {
             Err(Status::not_found(format!("there is no app {id}")))
@@ -304,16 +307,6 @@ impl Cluster {
             ..AppStatus::default()
         }
     }
-}
-
-/// For a listing. A page of whole outcomes would not fit in a message.
-fn abridged(mut status: AppStatus) -> AppStatus {
-    if let Some(outcome) = &mut status.outcome {
-        clip(&mut outcome.message, check::TEXT_BYTES);
-        outcome.failures.clear();
-    }
-    status.progress.iter_mut().for_each(|progress| progress.forget_steps());
-    status
 }
 
 fn app_state(app: &App) -> app_status::State {

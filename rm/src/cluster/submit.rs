@@ -32,7 +32,8 @@ impl Cluster {
         check::name("the user's name", &caller.name)?;
         check::submission(&submission)?;
         if let Some(&id) = self.submitted.get(&(caller.name.clone(), submission.key.clone())) {
-            match self.app_mut(id).live_mut().filter(|live| !live.submitters.is_empty()) {
+            let live = self.apps.get_mut(&id).and_then(|app| app.live_mut());
+            match live.filter(|live| !live.submitters.is_empty()) {
                 Some(unstored) => unstored.submitters.push(call),
                 None => self.reply(call, Ok(Reply::Accepted(id))),
             }
@@ -205,6 +206,7 @@ impl Cluster {
             attempt.ended_ms.get_or_insert(now.unix_ms);
         }
         app.record.outcome = Some(outcome);
+        app.forget_contact();
         self.journal.store(Dirty::App(id), Then::AnnounceEnd(id));
         self.log(format!("app {id} {verb}"));
     }
@@ -256,10 +258,16 @@ impl Cluster {
         while self.ended_apps.len() > self.settings.limits.finished_apps {
             let oldest = self.ended_apps.pop_front().expect("the list is not empty");
             self.stop_containers_of(oldest, "its app has ended", |_| true);
-            self.dismiss_master(oldest, "the app has ended");
-            self.send_last_status(oldest);
-            self.forget_app(oldest);
+            self.let_go(oldest);
+            self.dropped_apps += 1;
         }
+    }
+
+    /// Forgets an app that has ended.
+    pub(super) fn let_go(&mut self, id: AppId) {
+        self.dismiss_master(id, "the app has ended");
+        self.send_last_status(id);
+        self.forget_app(id);
     }
 
     fn forget_app(&mut self, id: AppId) {

@@ -84,6 +84,11 @@ impl Handle {
         self.ask(|answer| Input::Call { caller, request, answer }).await
     }
 
+    pub async fn tell(&self, event: Event) {
+        // It is dropped at the end of a term, like any other.
+        let _ = self.inbox.send(Input::Event(event)).await;
+    }
+
     /// The staged files that apps need, if this process can tell.
     pub async fn needed_files(&self) -> Option<BTreeSet<FileKey>> {
         let as_leader = self.query(|core| Ok(core.needed_files())).await;

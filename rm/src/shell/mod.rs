@@ -1,5 +1,6 @@
 //! The core's surroundings: one task that owns it, and services that talk to that task.
 
+mod apps;
 mod handle;
 mod inside;
 mod services;
@@ -13,12 +14,14 @@ use clew_scheduler::QueueConfig;
 use tokio::{net::TcpListener, sync::mpsc};
 use tonic::Status;
 
+use self::{apps::Apps, handle::Input, term::Leadership};
 pub use self::{handle::Handle, inside::Inside};
-use self::{handle::Input, term::Leadership};
 use crate::{
     Config, Error,
     cluster::{Cluster, Settings},
     files::{FileService, Shelf, Sizes},
+    history::History,
+    records::CatalogRecord,
     store::{self, Store, StoreError, Term, View, Writer},
     trust::{Book, Gate, Registry, TrustService},
 };
@@ -69,7 +72,8 @@ pub async fn run(
         gate: gate.clone(),
     });
     let files = FileService { shelf, gate, core: core.clone() };
-    let routes = services::routes(core, files.clone(), trust.clone());
+    let apps = Apps { core, history: History::new(&config, &credentials)? };
+    let routes = services::routes(apps.clone(), files.clone(), trust.clone());
     let (timeouts, limits) = (config.timeouts.clone(), config.limits.clone());
     let settings = Settings { address, store: store::describe(&config), timeouts, limits };
     let store_mark = config.credentials.join(STORE_MARK_FILE);
@@ -78,6 +82,7 @@ pub async fn run(
         queues,
         tokens,
         registry,
+        apps,
         inbox,
         store,
         store_mark,
@@ -117,6 +122,7 @@ struct Shell {
     queues: QueueConfig,
     tokens: TokenSigner,
     registry: Registry,
+    apps: Apps,
     inbox: mpsc::Receiver<Input>,
     store: Store,
     store_mark: PathBuf,
@@ -124,6 +130,13 @@ struct Shell {
     writer: Option<Writer>,
     /// The highest epoch that a node has named.
     seen_epoch: u64,
+}
+
+/// The store's records, in the hands of those who keep them during a term.
+struct Inheritance {
+    cluster: Cluster,
+    book: Book,
+    catalog: Result<Option<CatalogRecord>, String>,
 }
 
 impl Shell {
@@ -138,8 +151,13 @@ impl Shell {
                 Ok(cluster) => cluster,
                 Err(failure) => return failure,
             };
-            let (Some((cluster, book)), Some(writer)) = (cluster, &self.writer) else { continue };
+            let (Some(Inheritance { cluster, book, catalog }), Some(writer)) =
+                (cluster, &self.writer)
+            else {
+                continue;
+            };
             let registry = self.registry.lead(book, writer);
+            let history = self.apps.history.lead(catalog, cluster.epoch(), &self.apps.core, writer);
             ready.take().into_iter().for_each(|ready| ready());
             tracing::info!(epoch = cluster.epoch(), "leading");
             for problem in cluster.cluster_status().problems {
@@ -149,6 +167,7 @@ impl Shell {
             let seen = tokio::select! {
                 seen = leadership.run(&mut self.inbox, &self.settings.timeouts) => seen,
                 never = registry => match never {},
+                never = history => match never {},
             };
             self.seen_epoch = self.seen_epoch.max(seen);
             tracing::warn!("no longer leading");
@@ -156,15 +175,15 @@ impl Shell {
     }
 
     /// Waits for a term and raises the epoch. `None` means that the term ended first.
-    async fn take_over(
-        &mut self,
-        may_stand_by: bool,
-    ) -> Result<Option<(Cluster, Book)>, StoreError> {
+    async fn take_over(&mut self, may_stand_by: bool) -> Result<Option<Inheritance>, StoreError> {
         self.writer = None;
         let view = self.store.view();
         // A lone ResourceManager is about to lead, so its callers do better to wait.
         let Term { mut records, writer } = if may_stand_by {
-            turning_away(&mut self.inbox, &view, self.store.lead()).await?
+            tokio::select! {
+                term = turning_away(&mut self.inbox, &view, self.store.lead()) => term?,
+                never = self.apps.history.stand_by(&view) => match never {},
+            }
         } else {
             self.store.lead().await?
         };
@@ -201,8 +220,9 @@ impl Shell {
             tracing::warn!("cannot write {}: {error}", self.store_mark.display());
         }
         let scheduler = clew_scheduler::build(&self.queues);
-        let book = mem::take(&mut records.trust);
-        Ok(Some((Cluster::recover(Now::real(), self.settings.clone(), scheduler, records), book)))
+        let (book, catalog) = (mem::take(&mut records.trust), records.take_catalog());
+        let cluster = Cluster::recover(Now::real(), self.settings.clone(), scheduler, records);
+        Ok(Some(Inheritance { cluster, book, catalog }))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, sync::Arc};
 
-use clew_net::{UserCaller, check_generation};
+use clew_net::{Seats, UserCaller, check_generation};
 use clew_proto::{
     AppId,
     v1::{
@@ -15,19 +15,28 @@ use clew_proto::{
         *,
     },
 };
-use tokio::sync::watch;
-use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
-use tonic::{Response, Status, Streaming, service::Routes};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::{
+    Stream, StreamExt,
+    wrappers::{ReceiverStream, WatchStream},
+};
+use tonic::{Code, Response, Status, Streaming, service::Routes};
 
-use super::handle::{Handle, Sink};
+use super::{
+    apps::{Apps, Found},
+    handle::{Handle, Sink},
+};
 use crate::{
     cluster::{self, Event, Peer, Reply, Request},
     files::FileService,
-    trust::{Gate, TrustService, User},
+    trust::{Gate, TrustService, User, Visit},
 };
 
 /// A registration lists every container, and an outcome is cut rather than refused.
 const REPORT_BYTES: usize = 16 << 20;
+/// Of gathered logs. Each holds a few chunks in memory.
+const READERS_PER_USER: usize = 64;
+const READ_APP: &str = "read an app";
 
 type Call<T> = tonic::Request<T>;
 type Answer<T> = Result<Response<T>, Status>;
@@ -36,11 +45,14 @@ type Outgoing<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 #[derive(Clone)]
 struct Front {
     core: Handle,
+    apps: Apps,
     gate: Gate,
+    readers: Seats,
 }
 
-pub fn routes(core: Handle, files: FileService, trust: TrustService) -> Routes {
-    let front = Front { core, gate: files.gate.clone() };
+pub fn routes(apps: Apps, files: FileService, trust: TrustService) -> Routes {
+    let (core, gate) = (apps.core.clone(), files.gate.clone());
+    let front = Front { core, apps, gate, readers: Seats::default() };
     Routes::new(ClusterServer::new(front.clone()))
         .add_service(QueuesServer::new(front.clone()))
         .add_service(MastersServer::new(front.clone()).max_decoding_message_size(REPORT_BYTES))
@@ -70,8 +82,8 @@ impl Front {
         let user = self.gate.visit(&call, action).user().await?;
         let caller =
             user.resolve(matches!(call.get_ref(), Request::Submit(_) | Request::Reserve)).await?;
-        let core = self.core.clone();
-        let change = async move { core.call(caller, call.into_inner()).await };
+        let apps = self.apps.clone();
+        let change = async move { apps.call(caller, call.into_inner()).await };
         let reply = user.visit.change(change, move |reply| match reply {
             Some(Reply::Accepted(app)) => format!("app {app}"),
             _ => object,
@@ -90,21 +102,37 @@ impl Front {
     }
 
     /// An app's details are for those who may read its logs.
-    async fn own_app(&self, call: &Call<AppRef>) -> Result<(UserCaller, AppStatus), Status> {
-        let User { caller, visit } = self.gate.visit(call, "read an app").user().await?;
-        let app = AppId(call.get_ref().app);
-        let status = self.core.query(move |core| core.app_status(app)).await?;
-        let denied = Status::permission_denied(format!("app {app} belongs to {}", status.user));
-        visit.screen(
-            &format!("app {app}"),
-            caller.acts_for(&status.user).then_some((caller, status)).ok_or(denied),
-        )
+    async fn own_app<T: Send + 'static>(
+        &self,
+        visit: Visit,
+        app: AppId,
+        read: impl Fn(&cluster::Cluster) -> Result<T, Status> + Copy + Send + 'static,
+    ) -> Result<(UserCaller, Found<T>), Status> {
+        let User { caller, visit } = visit.user().await?;
+        let found = self.apps.find(app, read).await?;
+        let denied = Status::permission_denied(format!("app {app} belongs to {}", found.owner()));
+        let own = caller.acts_for(found.owner()).then_some((caller, found));
+        visit.screen(&format!("app {app}"), own.ok_or(denied))
+    }
+
+    /// The stream fails once the caller's token is revoked.
+    fn until_revoked<T>(
+        &self,
+        caller: UserCaller,
+        stream: impl Stream<Item = Result<T, Status>> + Send + 'static,
+    ) -> Response<Outgoing<T>> {
+        let mut changed = self.gate.roster_changes();
+        Response::new(Box::pin(stream.map(move |item| {
+            changed().iter().try_for_each(|term| caller.check(&term.roster))?;
+            item
+        })))
     }
 }
 
 #[tonic::async_trait]
 impl Cluster for Front {
     type WatchAppStream = Outgoing<AppStatus>;
+    type ReadGatheredLogsStream = Outgoing<LogChunk>;
 
     async fn submit_app(&self, call: Call<Submission>) -> Answer<AppRef> {
         let reply = self.change(call, |submission| Request::Submit(submission.into())).await?;
@@ -119,21 +147,31 @@ impl Cluster for Front {
     }
 
     async fn get_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
-        Ok(self.gate.answer(self.own_app(&call).await?.1))
+        let (visit, app) = (self.gate.visit(&call, READ_APP), AppId(call.get_ref().app));
+        let (_, found) = self.own_app(visit, app, move |core| core.app_status(app)).await?;
+        Ok(self.gate.answer(self.apps.status(found).await?))
     }
 
     async fn watch_app(&self, call: Call<AppRef>) -> Answer<Self::WatchAppStream> {
-        let ((caller, _), mut changed) = (self.own_app(&call).await?, self.gate.roster_changes());
-        let (sender, receiver) = watch::channel(None);
-        let (peer, sink) =
-            (Peer::Watcher(AppId(call.get_ref().app)), Sink::Watcher(sender.clone()));
-        self.core.open(peer, sink, move |_| async move { sender.closed().await }).await?;
-        let statuses =
-            WatchStream::new(receiver).filter_map(|latest| Some(latest?.map(Arc::unwrap_or_clone)));
-        Ok(Response::new(Box::pin(statuses.map(move |status| {
-            changed().iter().try_for_each(|term| caller.check(&term.roster))?;
-            status
-        }))))
+        let (visit, app) = (self.gate.visit(&call, READ_APP), AppId(call.get_ref().app));
+        let (caller, found) = self.own_app(visit, app, |_| Ok(())).await?;
+        if let Found::Core(..) = found {
+            let (sender, receiver) = watch::channel(None);
+            let sink = Sink::Watcher(sender.clone());
+            let attend = move |_| async move { sender.closed().await };
+            match self.core.open(Peer::Watcher(app), sink, attend).await {
+                // It has moved just now.
+                Err(refusal) if refusal.code() == Code::NotFound => {}
+                Err(refusal) => return Err(refusal),
+                Ok(()) => {
+                    let statuses = WatchStream::new(receiver)
+                        .filter_map(|latest| Some(latest?.map(Arc::unwrap_or_clone)));
+                    return Ok(self.until_revoked(caller, statuses));
+                }
+            }
+        }
+        let found = self.apps.find(app, move |core| core.app_status(app)).await?;
+        Ok(Response::new(Box::pin(tokio_stream::once(Ok(self.apps.status(found).await?)))))
     }
 
     async fn list_apps(&self, call: Call<AppFilter>) -> Answer<AppList> {
@@ -143,7 +181,7 @@ impl Cluster for Front {
         if !filter.name.is_empty() && !confine(&user, &mut filter.user) {
             return Ok(self.gate.answer(AppList::default()));
         }
-        let list = self.core.query(move |core| Ok(core.list_apps(&filter))).await?;
+        let list = self.apps.list(filter).await?;
         let apps = list.apps.into_iter().map(|app| as_seen_by(&user, app)).collect();
         Ok(self.gate.answer(AppList { apps }))
     }
@@ -154,9 +192,30 @@ impl Cluster for Front {
 
     async fn list_containers(&self, call: Call<ContainerFilter>) -> Answer<ContainerList> {
         let ContainerFilter { app, after } = *call.get_ref();
-        self.own_app(&call.map(|_| AppRef { app })).await?;
-        let list = self.core.query(move |core| core.list_containers(AppId(app), after));
-        Ok(self.gate.answer(list.await?))
+        let (visit, app) = (self.gate.visit(&call, READ_APP), AppId(app));
+        let (_, found) = self.own_app(visit, app, move |it| it.list_containers(app, after)).await?;
+        Ok(self.gate.answer(self.apps.containers(found, after).await?))
+    }
+
+    async fn read_gathered_logs(&self, call: Call<LogRequest>) -> Answer<Outgoing<LogChunk>> {
+        let (visit, app) = (self.gate.visit(&call, "read logs"), AppId(call.get_ref().app));
+        let (caller, Found::History(found)) = self.own_app(visit, app, |_| Ok(())).await? else {
+            return Err(Status::failed_precondition(format!(
+                "app {app} is not in the history yet"
+            )));
+        };
+        let seat = self.readers.take(caller.name.clone(), READERS_PER_USER).ok_or_else(|| {
+            Status::resource_exhausted(format!("a user may read {READERS_PER_USER} logs at once"))
+        })?;
+        let mut reader = self.apps.history.logs(found, call.into_inner()).await?;
+        let (line, chunks) = mpsc::channel(1);
+        tokio::spawn(async move {
+            while let Some(chunk) = reader.next().await.transpose()
+                && line.send(chunk).await.is_ok()
+            {}
+            drop(seat);
+        });
+        Ok(self.until_revoked(caller, ReceiverStream::new(chunks)))
     }
 
     async fn get_usage(&self, call: Call<UsageFilter>) -> Answer<UsageList> {
@@ -164,8 +223,7 @@ impl Cluster for Front {
         let mut filter = call.into_inner();
         let denied = || Status::permission_denied("only an admin may read another user's usage");
         visit.screen("", confine(&caller, &mut filter.user).then_some(()).ok_or_else(denied))?;
-        let tally = self.core.query(move |core| Ok(core.usage(&core.scope(&filter)))).await?;
-        Ok(self.gate.answer(tally.into()))
+        Ok(self.gate.answer(self.apps.usage(filter).await?))
     }
 
     async fn list_nodes(&self, call: Call<NodeFilter>) -> Answer<NodeList> {
@@ -185,10 +243,12 @@ impl Cluster for Front {
     }
 
     async fn get_cluster(&self, call: Call<Empty>) -> Answer<ClusterStatus> {
-        let mut status = self.read(call, |core, _| Ok(core.cluster_status())).await?;
-        let trouble = self.core.view.trouble().map(|trouble| trouble.0);
-        status.get_mut().problems.extend(trouble);
-        Ok(status)
+        let read = self.read(call, |core, _| Ok((core.cluster_status(), core.dropped_apps())));
+        Ok(read.await?.map(|(mut status, dropped)| {
+            status.problems.extend(self.core.view.trouble().map(|trouble| trouble.0));
+            self.apps.history.describe(&mut status, dropped);
+            status
+        }))
     }
 }
 

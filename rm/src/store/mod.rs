@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     Config, Error,
-    records::{Change, FileKey, Records},
+    records::{CatalogRecord, Change, FileKey, Records},
     trust::Book,
 };
 
@@ -154,6 +154,10 @@ impl View {
     pub fn needed_files(&self) -> Option<BTreeSet<FileKey>> {
         let seen = self.seen();
         seen.records.as_ref().filter(|_| seen.trouble.is_none()).map(Records::needed_files)
+    }
+
+    pub(crate) fn catalog(&self) -> Option<CatalogRecord> {
+        self.seen().records.as_ref()?.catalog.clone()
     }
 
     /// `None` unless this process stands by and has a copy.

@@ -12,7 +12,7 @@ mod service;
 pub use self::{
     access::Access,
     book::{Book, new_token, sign_token},
-    gate::{Gate, User},
+    gate::{Gate, User, Visit},
     registry::{FOUNDING_FILE, Registry},
     service::TrustService,
 };

@@ -2,6 +2,7 @@
 
 mod backup;
 mod bad_input;
+mod containers;
 mod etcd;
 mod formats;
 mod manager;

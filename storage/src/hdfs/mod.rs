@@ -93,7 +93,11 @@ impl Store for Hdfs {
     }
 
     fn discard(&self, _: &str, ticket: &str) -> io::Result<()> {
-        wait(self.client.delete(ticket, false)).map(drop)
+        self.remove_file(ticket)
+    }
+
+    fn remove_file(&self, path: &str) -> io::Result<()> {
+        wait(self.client.delete(path, false)).map(drop)
     }
 
     fn remove(&self, dir: &str) -> io::Result<()> {

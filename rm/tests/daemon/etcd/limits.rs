@@ -44,7 +44,7 @@ async fn h2_thousands_of_apps_pass_through_a_small_quota() {
         }
         apps.join_all().await;
     }
-    assert_says(&manager.app(1).await.unwrap_err(), "only the last 100 finished apps are kept");
+    assert_says(&manager.app(1).await.unwrap_err(), "finished apps are kept only for a time");
     // Its commit follows that of the last pruning.
     assert_eq!(manager.submit(submission("last")).await.unwrap(), 2001);
     manager.stop();
