@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// Between writes of the state while the app runs.
-const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -32,8 +32,9 @@ use crate::Plan;
 const AT_ONCE: [usize; 2] = [10_000, 16];
 /// Of the running steps' checkpoints. The rest is for the board, and for the SDK's own part.
 const SAVED_RUN_BYTES: usize = CHECKPOINT_BYTES / 2;
-/// A report costs a look at every step.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// A report costs a look at every step, so a large workflow makes fewer.
+const REPORT_INTERVAL_PER_STEP: Duration = Duration::from_micros(50);
 /// In a workflow of more steps, only failures are announced.
 const ANNOUNCED: usize = 50;
 
@@ -118,7 +119,9 @@ impl Conductor {
         self.finished = self.runs.is_empty() && self.inherited.is_none();
         if self.finished || (self.unreported && self.next_report <= session.now()) {
             session.progress(report::progress(&self.board, &self.runs));
-            (self.unreported, self.next_report) = (false, session.now() + REPORT_INTERVAL);
+            let pause =
+                REPORT_INTERVAL.max(REPORT_INTERVAL_PER_STEP * self.board.steps.len() as u32);
+            (self.unreported, self.next_report) = (false, session.now() + pause);
         }
         if self.finished {
             session.finish(self.board.outcome());
