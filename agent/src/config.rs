@@ -25,6 +25,8 @@ pub struct Config {
     /// The host:port that others dial. By default it is the address listened on, with the node's
     /// name as the host if that is a wildcard.
     pub advertise: Option<String>,
+    /// Where Prometheus, or anyone else, can read `/metrics` in plain HTTP.
+    pub metrics_listen: Option<SocketAddr>,
     /// Where the users of this host get their tokens. Without it, they get none.
     pub socket: Option<PathBuf>,
     /// The host:port of each. The node learns of those that join later.
@@ -120,6 +122,7 @@ impl Config {
             credentials: credentials.into(),
             listen,
             advertise: None,
+            metrics_listen: None,
             socket: None,
             resourcemanagers,
             rack: default_rack(),

@@ -38,3 +38,10 @@ impl Drop for Beside {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
+
+/// Starts a server whose ports are open, given the daemon's inside.
+pub type Start<Inside> = Box<dyn FnOnce(Inside)>;
+
+pub fn start_all<Inside: Clone>(servers: [Option<Start<Inside>>; 2]) -> impl FnOnce(Inside) {
+    |inside| servers.into_iter().flatten().for_each(|start| start(inside.clone()))
+}

@@ -25,11 +25,13 @@ use serde::de::DeserializeOwned;
 use signal_hook::consts::SIGHUP;
 
 use crate::{
-    Code, hadoop,
+    Code,
+    beside::start_all,
+    hadoop,
     host::{self, notify},
     private::{LIFELINE, PidFile},
     signals::Interrupts,
-    view,
+    view, web,
 };
 
 #[derive(clap::Args)]
@@ -73,8 +75,8 @@ pub async fn resourcemanager(args: Args) -> Result<Code> {
     let ready = || daemon.announce(&[Ready, Status("serving")]);
     let stop = async { reload = requests.next(&daemon, load).await };
     let hadoop = hadoop::at_resourcemanager(&config)?;
-    let beside = |inside| hadoop.into_iter().zip([inside]).for_each(|(start, it)| start(it));
-    daemon.watched(clew_rm::run(config, beside, ready, stop)).await?;
+    let servers = [hadoop, web::at_resourcemanager(&config)?];
+    daemon.watched(clew_rm::run(config, start_all(servers), ready, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 
@@ -111,7 +113,7 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     let launcher = daemon.command("launcher");
     let launcher = [launcher.get_program()].into_iter().chain(launcher.get_args()).map(Into::into);
     let hadoop = hadoop::at_node(&mut config)?;
-    let beside = |inside| hadoop.into_iter().zip([inside]).for_each(|(start, it)| start(it));
+    let beside = start_all([hadoop, web::at_node(&config)?]);
     daemon.watched(clew_agent::run(config, launcher.collect(), beside, joined, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }

@@ -34,7 +34,7 @@ pub async fn main(args: Args) -> Result<Code> {
         cluster.enforcement().await?
     ));
     let config = cluster.publish().context("cannot write client.toml")?;
-    view::notice("to use the cluster from another shell:");
+    view::notice("to use the cluster from another shell, where `clew ui` opens its web UI:");
     view::print(&view::export("CLEW_CONFIG", &config))?;
     loop {
         tokio::select! {

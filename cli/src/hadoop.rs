@@ -12,7 +12,11 @@ use clew_client::{Client, ClientConfig};
 use clew_hadoop::{Ids, manager, node, site};
 use clew_proto::{Now, Span, plural};
 
-use crate::{Code, beside::Beside, view};
+use crate::{
+    Code,
+    beside::{Beside, Start},
+    view,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,29 +58,25 @@ pub async fn main(args: Args) -> Result<Code> {
 }
 
 /// Opens the port, if the config asks for it, and gives what starts the gateway.
-pub fn at_resourcemanager(
-    config: &clew_rm::Config,
-) -> Result<Option<impl FnOnce(clew_rm::Inside) + use<>>> {
+pub fn at_resourcemanager(config: &clew_rm::Config) -> Result<Option<Start<clew_rm::Inside>>> {
     let Some(hadoop) = config.hadoop.clone() else { return Ok(None) };
     let (beside, dir) = (Beside::new()?, path::absolute(config.dir.join("hadoop"))?);
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let listener = beside.listen(SocketAddr::new(config.listen.ip(), hadoop.port))?;
-    Ok(Some(move |inside| {
+    Ok(Some(Box::new(move |inside| {
         beside.start(async move { manager::serve(listener, inside, hadoop, &dir).await })
-    }))
+    })))
 }
 
 /// Likewise. It gives the node the label by which Hadoop's containers find it.
-pub fn at_node(
-    config: &mut clew_agent::Config,
-) -> Result<Option<impl FnOnce(clew_agent::Inside) + use<>>> {
+pub fn at_node(config: &mut clew_agent::Config) -> Result<Option<Start<clew_agent::Inside>>> {
     let Some(hadoop) = config.hadoop.clone() else { return Ok(None) };
     config.labels.insert(node::LABEL.into(), hadoop.port.to_string());
     let beside = Beside::new()?;
     let listen = |port| beside.listen(SocketAddr::new(config.listen.ip(), port));
     let listeners = [listen(hadoop.port)?, listen(hadoop.shuffle_port)?];
-    Ok(Some(move |inside| match node::start(listeners, inside, hadoop) {
+    Ok(Some(Box::new(move |inside| match node::start(listeners, inside, hadoop) {
         Ok(services) => beside.start(services),
         Err(error) => tracing::error!("cannot serve Hadoop's containers: {error}"),
-    }))
+    })))
 }

@@ -26,6 +26,7 @@ mod token;
 mod top;
 mod usage;
 mod view;
+mod web;
 mod workflow;
 
 use std::{env, ffi::OsString, path::PathBuf, process};
@@ -69,6 +70,8 @@ enum Command {
     Cluster(cluster::Command),
     /// Watch queues, nodes and apps, live
     Top(top::Args),
+    /// Print a link that signs a browser in to the web UI
+    Ui,
     /// Make a cluster, with this host as its ResourceManager and first node
     Init(enrol::InitArgs),
     /// Add this host to a cluster. The join token is read from stdin
@@ -146,6 +149,7 @@ fn main() {
         Command::Node(command) => block_on(node::main(command)),
         Command::Queue(command) => block_on(queue::main(command)),
         Command::Cluster(command) => block_on(cluster::main(command)),
+        Command::Ui => block_on(web::sign_in()),
         Command::Init(args) => enrol::init(args),
         Command::Join(args) => block_on(enrol::join(args)),
         Command::Token(command) => block_on(token::main(command)),

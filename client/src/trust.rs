@@ -1,9 +1,9 @@
-//! Calls about tokens, tickets and nodes' certificates.
+//! Calls about tokens, tickets, signing in and nodes' certificates.
 
 use std::time::Duration;
 
 use clew_proto::v1::{
-    Empty, IssuedToken, Member, NodeRef, Ticket, TicketRequest, TokenRef, TokenRequest,
+    Empty, IssuedToken, Member, NodeRef, SignInLink, Ticket, TicketRequest, TokenRef, TokenRequest,
     TokenStatus, token_status::Kind, trust_client::TrustClient,
 };
 
@@ -14,6 +14,12 @@ impl Client {
         let request = TicketRequest { life_ms: life.as_millis().try_into().unwrap_or(u64::MAX) };
         let issue = |link, it| async move { TrustClient::new(link).issue_ticket(it).await };
         self.call(request, issue).await
+    }
+
+    /// A link that signs one browser in to the web UI as this user.
+    pub async fn sign_in_link(&self) -> Result<SignInLink, Error> {
+        self.call(Empty {}, |link, it| async move { TrustClient::new(link).open_sign_in(it).await })
+            .await
     }
 
     /// `holder` is a user; or for a join token a host, or empty for any.

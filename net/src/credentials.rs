@@ -31,7 +31,7 @@ const TOKEN_PUBLIC_FILE: &str = "token.pub";
 pub(crate) const TOKEN_KEY_FILE: &str = "token.key";
 const RENEWAL_CHECK: Duration = Duration::from_mins(1);
 
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialError {

@@ -33,7 +33,7 @@ pub use dial::{Dialer, Link, describe, is_transient};
 pub use digest::{Sha256Writer, sha256};
 pub use grant::GrantKey;
 pub use host::groups_of;
-pub use http::serve_http;
+pub use http::{Https, serve_http, serve_https};
 pub use join::JoinToken;
 pub use leader::{Leader, naming, not_leader};
 pub use pace::Pace;

@@ -87,6 +87,18 @@ impl TokenSigner {
         sha256(self.0.sign(&subject).as_ref())
     }
 
+    /// Like a token, but good only for [`Self::unseal`] with the same `purpose`.
+    pub fn seal(&self, purpose: &str, claims: &Claims) -> String {
+        let encoded = claims.encode_to_vec();
+        let signature = self.0.sign(&[&sealed_for(purpose)[..], &encoded].concat());
+        format!("{}.{}", BASE64.encode(&encoded), BASE64.encode(signature))
+    }
+
+    /// `None` if it is not of this cluster and purpose, or has expired.
+    pub fn unseal(&self, purpose: &str, sealed: &str) -> Option<Claims> {
+        self.verifier().open_for(&sealed_for(purpose), 0, sealed).filter(|it| !has_expired(it))
+    }
+
     pub fn verifier(&self) -> TokenVerifier {
         let key = self.0.public_key().as_ref().try_into();
         TokenVerifier::new(key.expect("an Ed25519 public key is 32 bytes"))
@@ -97,6 +109,14 @@ impl TokenSigner {
 /// ResourceManager can work it out from the claims alone, while it tells nothing of the token.
 pub fn ticket_secret(token: &str) -> String {
     sha256(format!("ticket {token}").as_bytes())
+}
+
+fn sealed_for(purpose: &str) -> Vec<u8> {
+    [b"P", purpose.as_bytes(), b"\0"].concat()
+}
+
+fn has_expired(claims: &Claims) -> bool {
+    claims.expires_ms.is_some_and(|expiry| expiry <= Now::real().unix_ms)
 }
 
 /// What a node is shown of a token, which it cannot use at a ResourceManager.
@@ -146,7 +166,8 @@ impl TokenVerifier {
         }
     }
 
-    fn claims(&self, request: &MetadataMap) -> Result<Claims, Status> {
+    /// Of any kind of token.
+    pub fn claims(&self, request: &MetadataMap) -> Result<Claims, Status> {
         let header = request
             .get("authorization")
             .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
@@ -155,16 +176,21 @@ impl TokenVerifier {
         let claims = self
             .open(token)
             .ok_or_else(|| Status::unauthenticated("this cluster did not issue the token"))?;
-        if claims.expires_ms.is_some_and(|expiry| expiry <= Now::real().unix_ms) {
+        if has_expired(&claims) {
             return Err(Status::unauthenticated("the token has expired"));
         }
         Ok(claims)
     }
 
     fn open(&self, token: &str) -> Option<Claims> {
-        let mut parts = token.split('.');
         let (audience, place) =
             if self.at_node { (FOR_NODES, 1) } else { (FOR_RESOURCEMANAGERS, 0) };
+        self.open_for(audience, place, token)
+    }
+
+    /// `place` counts among the signatures.
+    fn open_for(&self, audience: &[u8], place: usize, token: &str) -> Option<Claims> {
+        let mut parts = token.split('.');
         let claims = BASE64.decode(parts.next()?).ok()?;
         let signature = BASE64.decode(parts.nth(place)?).ok()?;
         let signed = [audience, &claims].concat();
@@ -202,6 +228,18 @@ mod tests {
         assert!(refusal(&TokenSigner::new(&[2; 32]).sign(&user)).contains("did not issue"));
         assert!(refusal("nonsense").contains("did not issue"));
         assert!(refusal(&signer.sign(&Claims { expires_ms: Some(1), ..user })).contains("expired"));
+    }
+
+    #[test]
+    fn a_seal_is_no_token_and_is_good_for_its_purpose_and_time() {
+        let (signer, claims) = (TokenSigner::new(&[1; 32]), Claims::default());
+        let sealed = signer.seal("app 1", &claims);
+        assert_eq!(signer.unseal("app 1", &sealed), Some(claims.clone()));
+        assert_eq!(signer.unseal("app 2", &sealed), None);
+        assert_eq!(signer.unseal("app 1", &signer.sign(&claims)), None);
+        assert!(signer.verifier().user(&request(&sealed)).is_err());
+        let old = signer.seal("app 1", &Claims { expires_ms: Some(1), ..claims });
+        assert_eq!(signer.unseal("app 1", &old), None);
     }
 
     #[test]

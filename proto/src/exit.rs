@@ -37,6 +37,36 @@ impl Exit {
         self.cause() == Cause::Exited && self.code == 0
     }
 
+    /// Every value of [`Self::label`].
+    pub const LABELS: [&str; 10] = [
+        "succeeded",
+        "failed",
+        "out_of_memory",
+        "out_of_disk",
+        "timed_out",
+        "launch_failed",
+        "preempted",
+        "node_lost",
+        "cancelled",
+        "unused",
+    ];
+
+    /// The kind of end, for counting.
+    pub fn label(&self) -> &'static str {
+        match self.cause() {
+            Cause::Exited if self.succeeded() => "succeeded",
+            Cause::Exited | Cause::Signalled | Cause::Unknown => "failed",
+            Cause::OutOfMemory => "out_of_memory",
+            Cause::OutOfDisk => "out_of_disk",
+            Cause::TimedOut => "timed_out",
+            Cause::LaunchFailed => "launch_failed",
+            Cause::Preempted => "preempted",
+            Cause::NodeLost => "node_lost",
+            Cause::Cancelled => "cancelled",
+            Cause::NotStarted | Cause::Expired => "unused",
+        }
+    }
+
     /// The cluster interrupted the work, so running it again uses up no retry or attempt.
     pub fn blameless(&self) -> bool {
         matches!(

@@ -6,7 +6,7 @@ use clew_config::Size;
 use clew_proto::limits::{Invalid, check_address, require};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, history::HistoryConfig};
+use crate::{Access, WebConfig, history::HistoryConfig};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The host:port at which others reach this daemon, if that is not `listen`.
     pub advertise: Option<String>,
+    /// Where Prometheus, or anyone else, can read `/metrics` in plain HTTP.
+    pub metrics_listen: Option<SocketAddr>,
     /// The queue file. Without one, all apps share one queue. Once an admin has reloaded the
     /// queues, the store's copy counts instead.
     pub queues: Option<PathBuf>,
@@ -33,6 +35,8 @@ pub struct Config {
     pub limits: Limits,
     #[serde(default)]
     pub access: Access,
+    /// Serves the web UI and YARN's REST API.
+    pub web: Option<WebConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +136,7 @@ impl Config {
             credentials: credentials.into(),
             listen,
             advertise: None,
+            metrics_listen: None,
             queues: None,
             etcd: None,
             hadoop: None,
@@ -139,6 +144,7 @@ impl Config {
             timeouts: Timeouts::default(),
             limits: Limits::default(),
             access: Access::default(),
+            web: None,
         }
     }
 
@@ -204,6 +210,7 @@ impl Config {
         require(self.hadoop.as_ref().is_none_or(|it| it.memory_step >= Size::mib(1)), || {
             "hadoop.memory_step must be at least 1M".into()
         })?;
+        self.web.iter().try_for_each(WebConfig::check)?;
         self.etcd.iter().try_for_each(EtcdConfig::check)
     }
 }

@@ -25,7 +25,7 @@ use std::{
 pub use config::{Config, EtcdConfig, HadoopConfig, Limits, Timeouts};
 pub use shell::{Inside, STORE_MARK_FILE, check, run};
 pub use store::{backup, restore};
-pub use trust::{Access, Book, FOUNDING_FILE, new_token, sign_token};
+pub use trust::{Access, Book, FOUNDING_FILE, WEB_SESSION, WebConfig, new_token, sign_token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -160,6 +160,9 @@ fn the_docs_give_the_true_defaults() {
         if keys.iter().any(|(heading, _)| heading == "[etcd]") {
             plain.extend("etcd.endpoints = []".parse::<Table>().unwrap());
         }
+        if keys.iter().any(|(heading, _)| heading == "[web]") {
+            plain.extend("web.listen = '127.0.0.1:1'".parse::<Table>().unwrap());
+        }
         for (heading, key, default) in documented() {
             let Some(default) = default.filter(|_| keys.contains(&(heading.clone(), key.clone())))
             else {

@@ -123,6 +123,8 @@ fn table() -> Vec<Row> {
         row("Trust.Vouch", HostUser { name: "someone".into(), ..HostUser::default() }, NODES, Ok),
         row("Trust.GetNodeSecret", Empty {}, NODES, Ok),
         row("Trust.IssueTicket", TicketRequest { life_ms: 1 }, USERS, FailedPrecondition),
+        row("Trust.OpenSignIn", Empty {}, USERS, Ok),
+        row("Trust.RedeemSignIn", SignInCode::default(), USERS, NotFound),
         row("Trust.IssueToken", TokenRequest::default(), &[Admin], InvalidArgument),
         row("Trust.ListTokens", Empty {}, &[Admin], Ok),
         row("Trust.RevokeToken", TokenRef::default(), &[Admin], NotFound),

@@ -222,6 +222,7 @@ impl Node {
     pub(super) fn advance(&mut self, id: ContainerId, done: Vec<TaskOutcome>, end: Option<Exit>) {
         let live = self.containers.get_mut(&id).filter(|container| container.exit().is_none());
         let Some(container) = live else { return };
+        self.tally.count(&done);
         let (identity, ledger) = (container.identity(), Some(container.ledger.record(done)));
         if let Some(exit) = &end {
             let in_launcher = container.in_launcher();

@@ -18,6 +18,7 @@
 //! ```
 
 mod apps;
+mod census;
 mod containers;
 mod events;
 mod grants;
@@ -80,6 +81,7 @@ pub struct Node {
     with_news: BTreeSet<AppId>,
     /// When to look at a container again. A timer that has lost its purpose does no harm.
     timers: BTreeSet<(Duration, ContainerId)>,
+    tally: census::Tally,
     effects: VecDeque<Effect>,
 }
 
@@ -99,6 +101,7 @@ impl Node {
             streams: BTreeMap::new(),
             with_news: BTreeSet::new(),
             timers: BTreeSet::new(),
+            tally: census::Tally::default(),
             effects: VecDeque::new(),
         }
     }

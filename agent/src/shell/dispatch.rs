@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time:
 
 use clew_proto::{
     ContainerId, Now,
-    v1::{ContainerNews, Exit, File, NodeReport},
+    v1::{ContainerNews, Exit, File, NodeCensus, NodeReport},
 };
 use tokio::{
     sync::{mpsc, oneshot},
@@ -29,6 +29,7 @@ pub(super) enum Input {
     Launcher(launcher::Outbox),
     Leader(LeaderLine),
     Master(StreamId, MasterLine),
+    Census(oneshot::Sender<NodeCensus>),
 }
 
 pub(super) struct LeaderLine {
@@ -107,6 +108,7 @@ impl Shell {
             Input::Launcher(outbox) => self.launcher = Some(outbox),
             Input::Leader(line) => self.leader = Some(line),
             Input::Master(stream, line) => drop(self.masters.insert(stream, line)),
+            Input::Census(answer) => drop(answer.send(self.node.census())),
             Input::Event(event) => {
                 if let Event::MasterLost(stream) = event {
                     self.masters.remove(&stream);

@@ -3,8 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use clew_net::Leader;
-use clew_proto::v1::{ContainerUpdate, Empty, NodeAddress, trust_client::TrustClient};
-use tokio::sync::mpsc;
+use clew_proto::v1::{ContainerUpdate, Empty, NodeAddress, NodeCensus, trust_client::TrustClient};
+use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use super::{Inbox, Input};
@@ -33,6 +33,13 @@ impl Inside {
         self.inbox.send(Event::MasterLost(stream)).await;
         let stopping = || Err(Status::unavailable("the NodeManager is stopping"));
         Ok(answer.recv().await.unwrap_or_else(stopping)?.containers)
+    }
+
+    /// It is empty while the NodeManager stops.
+    pub async fn census(self) -> NodeCensus {
+        let (answer, answered) = oneshot::channel();
+        self.inbox.input(Input::Census(answer)).await;
+        answered.await.unwrap_or_default()
     }
 
     /// Asks the leader for this node's `NodeSecret`.

@@ -1,6 +1,9 @@
 //! The configs that an enrolment writes.
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::Path,
+};
 
 use anyhow::Result;
 use toml::Value;
@@ -10,12 +13,16 @@ use super::{
     site::{NODE, RESOURCEMANAGER, SOCKET, Site},
 };
 
+const WEB_PORT: u16 = 7480;
+
 /// `shared` is the TOML of the tables that all ResourceManagers have alike.
 pub fn write_resourcemanager(site: &Site, host: &Host, shared: &str) -> Result<()> {
     let (dir, credentials) = (site.path(RESOURCEMANAGER), site.resourcemanager_credentials());
     let (dir, credentials) = (quote(&dir), quote(&credentials));
     let listen = SocketAddr::new(host.listen, host.resourcemanager_port);
     let advertise = &host.resourcemanager;
+    let loopback = Some(host.listen).filter(IpAddr::is_loopback);
+    let web = SocketAddr::new(loopback.unwrap_or(Ipv4Addr::LOCALHOST.into()), WEB_PORT);
     let mut text = format!(
         r#"# This host's ResourceManager. After a change: sudo systemctl reload clew-resourcemanager
 # Keep the tables, and the queue file, alike on all of a cluster's ResourceManagers.
@@ -25,6 +32,9 @@ credentials = {credentials}
 listen = "{listen}"
 # Where nodes and clients reach it.
 advertise = "{advertise}"
+
+# The web UI, for `clew ui`. Beyond loopback it needs web.cert and web.key.
+web.listen = "{web}"
 
 # Without a queue file, all apps share one queue.
 #queues = "queues.toml"

@@ -13,7 +13,7 @@ use clew_client::ClientConfig;
 use clew_config::{CpuCount, Size};
 use clew_net::{Authority, Role, write_private};
 use clew_proto::v1::Claims;
-use clew_rm::{EtcdConfig, HadoopConfig};
+use clew_rm::{EtcdConfig, HadoopConfig, WebConfig};
 use nix::unistd::{User, geteuid};
 use serde::Serialize;
 
@@ -39,6 +39,9 @@ const HADOOP_VARIABLES: [&str; 10] = [
     "LANG",
     "TZ",
 ];
+const WEB_PORTS: u16 = 20000;
+/// From a daemon's own port to that of its metrics.
+const METRICS_OFFSET: u16 = 4000;
 
 #[derive(clap::Args, Default)]
 pub struct Shape {
@@ -65,9 +68,12 @@ pub struct Shape {
     /// Open the ports for Spark, Flink and Hadoop's own clients; see `clew hadoop-env`
     #[arg(long)]
     hadoop: bool,
-    /// It serves one command, so nobody will ask about finished apps.
+    /// It serves one command, so nobody will ask about finished apps or open the web UI.
     #[arg(skip)]
     fleeting: bool,
+    /// Have each daemon serve Prometheus metrics, which every user of this machine can read
+    #[arg(long)]
+    metrics: bool,
 }
 
 pub struct Plan {
@@ -91,6 +97,7 @@ impl Plan {
         );
         let [.., a, b, c] = id.to_be_bytes();
         let address = |port| SocketAddr::from((Ipv4Addr::new(127, a.clamp(1, 254), b, c), port));
+        let metrics = |own: SocketAddr| shape.metrics.then(|| address(own.port() + METRICS_OFFSET));
         let listens: Vec<_> =
             (1..=shape.resourcemanagers).map(|n| address(RESOURCEMANAGER_PORTS + n)).collect();
         let addresses: Vec<_> = listens.iter().map(SocketAddr::to_string).collect();
@@ -117,6 +124,8 @@ impl Plan {
             let home = dir.join(format!("resourcemanager-{n}"));
             let mut config = clew_rm::Config::new(&home, home.join("credentials"), listen);
             config.access.system_users.push(user.clone());
+            config.web = (!shape.fleeting).then(|| WebConfig::new(address(WEB_PORTS + n)));
+            config.metrics_listen = metrics(listen);
             config.queues = shape.queues.as_ref().map(path::absolute).transpose()?;
             let etcd = EtcdConfig {
                 prefix: format!("/clew-dev/{id:016x}"),
@@ -152,6 +161,7 @@ impl Plan {
                     .filter_map(|&it| Some((it.into(), env::var(it).ok()?)))
                     .collect(),
             });
+            config.metrics_listen = metrics(listen);
             authority.issue(Role::Node(&name), &config.credentials)?;
             plan.nodes.push(write_config(home, &config)?);
         }

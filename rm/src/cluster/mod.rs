@@ -27,6 +27,7 @@ mod recovery;
 mod reservations;
 mod status;
 mod submit;
+mod totals;
 mod upkeep;
 mod watch;
 
@@ -116,6 +117,7 @@ pub struct Cluster {
     ended_containers: usize,
     /// The latest proposal that the ledger refused.
     unsound: Option<Proposal>,
+    totals: totals::Totals,
 
     streams: FxHashMap<StreamId, Stream>,
     recovery: Recovery,
@@ -173,6 +175,7 @@ impl Cluster {
             last_container: ContainerId::new(record.epoch, 0),
             ended_containers: 0,
             unsound: None,
+            totals: totals::Totals::default(),
             streams: FxHashMap::default(),
             recovery: Recovery::default(),
             journal: Journal::default(),

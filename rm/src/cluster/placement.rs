@@ -238,6 +238,7 @@ impl Cluster {
     pub(super) fn end_container(&mut self, key: ContainerKey, exit: Exit) {
         let container = self.containers.remove(key);
         self.scheduler.freed(key);
+        self.totals.count_end(&exit);
         self.nodes[container.node].release(key, &container);
         let id = container.app;
         let Some(app) = self.apps.get_mut(&id) else { return };

@@ -117,6 +117,7 @@ impl Cluster {
             scheduler: self.scheduler.name().into(),
             containers: self.containers.len() as u64,
             problems: self.problems(),
+            totals: Some(self.totals.describe(self.last_container.serial())),
             ..ClusterStatus::default()
         };
         let (mut capacity, mut allocated) = <(Resources, Resources)>::default();

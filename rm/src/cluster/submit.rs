@@ -157,6 +157,7 @@ impl Cluster {
         let AppRecord { user, queue, .. } = &self.apps[&id].record;
         self.log(format!("app {id} of {user} was accepted into {queue}"));
         self.end_reservation(id);
+        self.totals.apps_submitted += 1;
         for call in self.take_submitters(id) {
             self.reply(call, Ok(Reply::Accepted(id)));
         }
@@ -191,6 +192,7 @@ impl Cluster {
         let app = self.app_mut(id);
         let wanted = app.live().map_or(0, |live| live.submission.master_exit_ms);
         app.master_exit = Duration::from_millis(wanted).min(LONGEST_EXIT);
+        self.totals.count_outcome(outcome.result());
         self.leave_scheduler(id, Phase::Ending { master });
         let now = self.now;
         let app = self.app_mut(id);

@@ -108,6 +108,7 @@ pub fn check(config: &Config) -> Result<(), Error> {
     config.check()?;
     Credentials::load(&config.credentials)?.token_signer()?;
     config.etcd.iter().try_for_each(store::check_etcd)?;
+    config.web.iter().try_for_each(|web| web.https().map(drop))?;
     read_queues(config).map(drop)
 }
 

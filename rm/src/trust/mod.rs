@@ -8,6 +8,7 @@ mod book;
 mod gate;
 mod registry;
 mod service;
+mod web;
 
 pub use self::{
     access::Access,
@@ -15,4 +16,5 @@ pub use self::{
     gate::{Gate, User, Visit},
     registry::{FOUNDING_FILE, Registry},
     service::TrustService,
+    web::{WEB_SESSION, WebConfig},
 };

@@ -1,6 +1,9 @@
 //! The `Trust` service.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use clew_net::{
     Authority, Credentials, JoinToken, PublicKey, Role, TokenSigner, UserCaller, ticket_secret,
@@ -13,7 +16,10 @@ use clew_proto::{
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use super::{Gate, new_token, sign_token};
+use super::{
+    Gate, WEB_SESSION, WebConfig, new_token, sign_token,
+    web::{CODE_LIFE, Codes, session_claims},
+};
 use crate::{Config, Error, shell::Handle};
 
 /// With them a token still fits in the 16 KiB that a request's headers may take.
@@ -32,13 +38,15 @@ pub struct TrustService {
     config: Arc<Config>,
     authority: Arc<Authority>,
     signer: Arc<TokenSigner>,
+    codes: Arc<Mutex<Codes>>,
 }
 
 impl TrustService {
     pub fn new(config: &Config, address: &str, gate: Gate, core: Handle) -> Result<Self, Error> {
         let authority = Arc::new(Authority::load(&config.credentials)?);
         let (signer, address) = (Arc::new(authority.token_signer()), address.to_owned());
-        Ok(Self { gate, core, address, config: Arc::new(config.clone()), authority, signer })
+        let (config, codes) = (Arc::new(config.clone()), Arc::default());
+        Ok(Self { gate, core, address, config, authority, signer, codes })
     }
 
     /// Renews this ResourceManager's own certificate, for as long as it is polled.
@@ -59,6 +67,19 @@ impl TrustService {
         let files =
             self.authority.certify(role, generation, key, self.config.access.certificate_life);
         files.map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn web(&self) -> Result<&WebConfig, Status> {
+        self.config.web.as_ref().ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "the ResourceManager at {} serves no web UI; an admin can set `web.listen` in its config",
+                self.address
+            ))
+        })
+    }
+
+    fn codes(&self) -> MutexGuard<'_, Codes> {
+        self.codes.lock().expect("no holder panics")
     }
 
     async fn is_registered(&self, name: String) -> Result<bool, Status> {
@@ -197,6 +218,28 @@ impl Trust for TrustService {
             .change(self.clone().ticket(user.caller, life), |_| String::new())
             .await
             .map(Response::new)
+    }
+
+    async fn open_sign_in(&self, call: Request<Empty>) -> Answer<SignInLink> {
+        let user = self.gate.visit(&call, "ask for a sign-in link").user().await?;
+        let (web, now) = (self.web()?, Now::real());
+        let token = self.signer.verifier().claims(call.metadata())?;
+        let code = self.codes().issue(now, session_claims(now, web.session_life, token));
+        let link = SignInLink {
+            url: format!("{}/#{code}", web.url(&self.address)),
+            life_ms: CODE_LIFE.as_millis() as u64,
+            only_at: if web.is_local() { self.address.clone() } else { String::new() },
+        };
+        user.visit.change(async { Ok(link) }, |_| String::new()).await.map(Response::new)
+    }
+
+    async fn redeem_sign_in(&self, call: Request<SignInCode>) -> Answer<WebSession> {
+        let web = self.gate.visit(&call, "sign a browser in").user().await?;
+        let claims = self.codes().redeem(Now::real(), &call.get_ref().code);
+        let claims = claims.ok_or_else(|| Status::not_found("the link was used, or has expired"));
+        let object = |it: Option<&Claims>| it.map(|it| format!("user {}", it.user));
+        let claims = web.visit.change(async { claims }, move |it| object(it).unwrap_or_default());
+        Ok(Response::new(WebSession { session: self.signer.seal(WEB_SESSION, &claims.await?) }))
     }
 
     async fn issue_token(&self, call: Request<TokenRequest>) -> Answer<IssuedToken> {

@@ -1,0 +1,9 @@
+//! The web UI in Chromium, and the REST API and the metrics with their usual clients.
+
+mod access;
+mod browser;
+mod http;
+mod metrics;
+mod pages;
+mod proxy;
+mod site;

@@ -1,0 +1,225 @@
+//! An app's output as it comes, one JSON object a line. A browser gets only as much as it can show.
+
+use std::{collections::VecDeque, convert::Infallible, mem, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{Path, Query, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use clew_client::{Followed, Output, Selection, Stream};
+use clew_proto::{AppId, Bytes, plural};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::{
+    Shared,
+    problem::{Problem, Result},
+    visitor::Visitor,
+};
+
+/// Only the end of what has come in this time is sent.
+const FLUSH: Duration = Duration::from_millis(200);
+const FLUSH_BYTES: usize = 128 << 10;
+const FLUSH_PIECES: usize = 500;
+/// How often a stream makes sure that its visitor may still read.
+const RECHECK: Duration = Duration::from_secs(10);
+/// It all passes through the ResourceManager's host, on a connection to each of the app's nodes.
+const READ_BYTES: u64 = 256 << 20;
+const NODES: usize = 200;
+const STREAMS_PER_USER: usize = 8;
+const STREAMS: usize = 64;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    pub task: Option<u64>,
+    pub master: bool,
+}
+
+/// The latest output that has not been sent.
+#[derive(Default)]
+struct Tail {
+    pieces: VecDeque<Piece>,
+    bytes: usize,
+    skipped: u64,
+    read: u64,
+    /// On stdout and stderr, the start of a character whose rest is yet to come.
+    split: [Vec<u8>; 2],
+}
+
+struct Piece {
+    task: Option<u64>,
+    kind: &'static str,
+    text: String,
+}
+
+pub async fn stream(
+    State(site): State<Shared>,
+    visitor: Visitor,
+    Path(app): Path<u64>,
+    Query(choice): Query<Choice>,
+) -> Result<Response> {
+    let seats = [(visitor.claims.user.clone(), STREAMS_PER_USER), (String::new(), STREAMS)]
+        .map(|(holder, limit)| site.log_streams.take(holder, limit));
+    if seats.iter().any(Option::is_none) {
+        let message =
+            format!("{STREAMS_PER_USER} logs of a user can be open, and {STREAMS} in all");
+        return Err(Problem(StatusCode::TOO_MANY_REQUESTS, message));
+    }
+    if visitor.client.app(AppId(app)).await?.nodes.len() > NODES {
+        return Err(Problem(StatusCode::BAD_REQUEST, too_wide(app)));
+    }
+    let (lines, body) = mpsc::channel(1);
+    tokio::spawn(async move {
+        tokio::select! {
+            () = relay(&visitor, app, choice, &lines) => {}
+            () = lines.closed() => {}
+        }
+        drop(seats);
+    });
+    let body = Body::from_stream(ReceiverStream::new(body));
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], body).into_response())
+}
+
+async fn relay(
+    visitor: &Visitor,
+    app: u64,
+    Choice { task, master }: Choice,
+    lines: &mpsc::Sender<Result<String, Infallible>>,
+) {
+    let selection = Selection { masters: master, task, follow: true, as_result: false };
+    let (mut follower, mut tail) = (visitor.client.follow(AppId(app), selection), Tail::default());
+    let (mut flush, mut recheck) = (interval(FLUSH), interval(RECHECK));
+    flush.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let last_word = loop {
+        tokio::select! {
+            biased;
+            _ = recheck.tick() => if let Err(error) = visitor.client.cluster().await {
+                break Some(error.to_string());
+            },
+            // A browser that reads slowly gets a later tail.
+            _ = flush.tick(), if !tail.pieces.is_empty() => if let Ok(room) = lines.try_reserve() {
+                room.send(Ok(tail.take()));
+            },
+            followed = follower.next() => match followed {
+                Ok(Some(Followed::Status(status))) if status.nodes.len() > NODES => {
+                    break Some(too_wide(app));
+                }
+                Ok(Some(_)) if tail.read > READ_BYTES => {
+                    let most = Bytes(READ_BYTES);
+                    break Some(format!("a page reads {most}; `clew logs {app}` has the rest"));
+                }
+                Ok(Some(followed)) => tail.add(followed),
+                Ok(None) => break None,
+                Err(error) => break Some(error.to_string()),
+            },
+        }
+    };
+    drop(follower);
+    last_word.into_iter().for_each(|text| tail.note(text));
+    lines.send(Ok(tail.take())).await.ok();
+}
+
+fn too_wide(app: u64) -> String {
+    format!("the app's logs are on more than {NODES} nodes; read them with `clew logs {app}`")
+}
+
+impl Tail {
+    fn add(&mut self, followed: Followed) {
+        match followed {
+            Followed::Status(_) => {}
+            Followed::Output(Output::Text { task, stream, bytes }) => {
+                self.text(task, stream, bytes)
+            }
+            Followed::Output(Output::Cut { task, reason }) => {
+                self.note(format!("some output of task {task} is missing: {reason}"));
+            }
+            Followed::Missing { tasks } => {
+                self.note(format!("the output of {} is gone", plural(tasks, "task")));
+            }
+            Followed::Unreadable { node, reason } => {
+                self.note(format!("cannot read the output on {node}: {reason}"));
+            }
+        }
+    }
+
+    fn text(&mut self, task: u64, stream: Stream, more: Vec<u8>) {
+        self.read += more.len() as u64;
+        let split = &mut self.split[stream as usize];
+        let mut bytes = [mem::take(split), more].concat();
+        let excess = bytes.len().saturating_sub(FLUSH_BYTES);
+        if let Some(error) = str::from_utf8(&bytes).err().filter(|it| it.error_len().is_none()) {
+            *split = bytes.split_off(error.valid_up_to());
+        }
+        self.skipped += excess as u64;
+        let text = String::from_utf8_lossy(&bytes[excess..]).into_owned();
+        let kind = if stream == Stream::Stdout { "out" } else { "err" };
+        self.push(Piece { task: Some(task), kind, text });
+    }
+
+    fn note(&mut self, text: String) {
+        self.push(Piece { task: None, kind: "note", text });
+    }
+
+    fn push(&mut self, piece: Piece) {
+        self.bytes += piece.text.len();
+        self.pieces.push_back(piece);
+        while self.pieces.len() > if self.bytes > FLUSH_BYTES { 1 } else { FLUSH_PIECES } {
+            let dropped = self.pieces.pop_front().map_or(0, |piece| piece.text.len());
+            self.bytes -= dropped;
+            self.skipped += dropped as u64;
+        }
+    }
+
+    fn take(&mut self) -> String {
+        if self.skipped > 0 {
+            let text = format!("{} are left out here", Bytes(mem::take(&mut self.skipped)));
+            self.pieces.push_front(Piece { task: None, kind: "note", text });
+        }
+        self.bytes = 0;
+        let line = |Piece { task, kind, text }| json!({ "task": task, "kind": kind, "text": text });
+        self.pieces.drain(..).map(|piece| format!("{}\n", line(piece))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::Value;
+
+    use super::*;
+
+    fn texts(tail: &mut Tail) -> Vec<String> {
+        let text =
+            |line| serde_json::from_str::<Value>(line).unwrap()["text"].as_str().unwrap().into();
+        tail.take().lines().map(text).collect()
+    }
+
+    #[test]
+    fn a_flood_leaves_its_end_and_says_what_is_left_out() {
+        let mut tail = Tail::default();
+        (0..100_000).for_each(|task| tail.text(task, Stream::Stdout, format!("{task}\n").into()));
+        let sent = texts(&mut tail);
+        assert_eq!((sent.len(), &*sent[FLUSH_PIECES]), (FLUSH_PIECES + 1, "99999\n"));
+        tail.text(0, Stream::Stderr, vec![b'x'; FLUSH_BYTES + 1024]);
+        assert_eq!(texts(&mut tail), ["1 KiB are left out here".into(), "x".repeat(FLUSH_BYTES)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn characters_survive_any_split(text in "\\PC{0,40}", size in 1..6usize) {
+            let mut tail = Tail::default();
+            text.as_bytes().chunks(size).for_each(|part| tail.text(0, Stream::Stdout, part.into()));
+            prop_assert_eq!(texts(&mut tail).concat(), text);
+        }
+    }
+}
