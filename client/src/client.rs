@@ -187,6 +187,12 @@ impl Client {
         .await
     }
 
+    /// The host:port of each of the cluster's ResourceManagers, as the leader lists them.
+    pub async fn resourcemanagers(&self) -> Result<Vec<String>, Error> {
+        let ask = |link| async move { ClusterClient::new(link).get_cluster(Empty {}).await };
+        Ok(clew_net::named_in(&self.leader.call(PATIENCE, ask).await?).unwrap_or_default())
+    }
+
     /// Sends `request` to the leader with `rpc`, as often as it takes to find the leader.
     pub async fn call<Q: Clone, A, F>(
         &self,

@@ -17,6 +17,7 @@ pub mod site;
 mod tokens;
 
 pub use ids::Ids;
+pub use resources::to_yarn;
 
 /// YARN's messages, and those that clew adds.
 #[allow(clippy::large_enum_variant)]

@@ -42,6 +42,12 @@ pub fn naming<T>(resourcemanagers: &[String], answer: T) -> Response<T> {
     response
 }
 
+/// The ResourceManagers that an answer names.
+pub fn named_in<T>(response: &Response<T>) -> Option<Vec<String>> {
+    let named = response.metadata().get(ALL_HEADER)?.to_str().ok()?;
+    Some(named.split_terminator(',').map(str::to_owned).collect())
+}
+
 /// Whichever ResourceManager leads. Clones share a connection.
 #[derive(Clone)]
 pub struct Leader {
@@ -98,9 +104,7 @@ impl Leader {
 
     /// Learns the list that an answer names, and gives it if that changed the addresses.
     pub fn learn_from<T>(&self, response: &Response<T>) -> Option<Vec<String>> {
-        let named = response.metadata().get(ALL_HEADER)?.to_str().ok()?;
-        let (named, before) =
-            (named.split_terminator(',').map(str::to_owned).collect::<Vec<_>>(), self.addresses());
+        let (named, before) = (named_in(response)?, self.addresses());
         self.learn(named.clone());
         (self.addresses() != before).then_some(named)
     }

@@ -35,7 +35,7 @@ pub use grant::GrantKey;
 pub use host::groups_of;
 pub use http::{Https, serve_http, serve_https};
 pub use join::JoinToken;
-pub use leader::{Leader, naming, not_leader};
+pub use leader::{Leader, named_in, naming, not_leader};
 pub use pace::Pace;
 pub use seats::{Seat, Seats};
 pub use serve::{ACCEPT_PAUSE, accept, serve};

@@ -45,6 +45,7 @@ fn a_link_works_once_and_its_session_has_only_its_users_rights() {
     assert_refused(&Bearer { url: site.url.clone(), secret: "none".into() }, 401, &[]);
     // Neither is good for the other.
     assert_refused(&site.token(ADMIN), 401, &[]);
+    admin.get("/ws/v1/cluster/apps").is(401, "");
     for header in ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Site: same-site", "Origin: null"] {
         assert_refused(&admin, 403, &["--header", header]);
     }
@@ -90,7 +91,7 @@ fn beyond_loopback_it_needs_tls_and_a_session_ends() {
     let config = site.home("resourcemanager-1").join("config.toml");
     let (plain, listen) = (fs::read_to_string(&config).unwrap(), &site.url["http://".len()..]);
     let check = || site.run(&format!("resourcemanager --check --config {}", config.display()));
-    fs::write(&config, plain.replace(listen, "0.0.0.0:18001")).unwrap();
+    fs::write(&config, plain.replace(listen, "0.0.0.0:20001")).unwrap();
     check().fails(1, &["in the clear", "web.cert"]);
 
     let tls = plain.replace("[web]", "[web]\ncert = 'web.pem'\nkey = 'web.key'");
@@ -132,7 +133,7 @@ fn a_standby_serves_the_ui_and_a_session_survives_a_failover() {
     let leader = site.leader();
     let other = if leader.ends_with('1') { 2 } else { 1 };
     let [url, metrics] =
-        [18, 19].map(|thousands| format!("http://{}:{thousands}00{other}", site.host()));
+        [20, 21].map(|thousands| format!("http://{}:{thousands}00{other}", site.host()));
     let standby = Bearer { url, ..site.session(ADMIN) };
     standby.get("/view/nodes").is(200, "node-1");
     let scrape = || curl(&format!("{metrics}/metrics"), &[]).ok();

@@ -6,4 +6,5 @@ mod http;
 mod metrics;
 mod pages;
 mod proxy;
+mod rest;
 mod site;

@@ -31,8 +31,8 @@ fn the_metrics_count_work_in_a_fixed_set_of_series_that_the_alerts_and_docs_name
             lines.iter().all(|wanted| text.lines().any(|line| line == *wanted)).then_some(text)
         })
     };
-    let idle = scrape(19001, &["clew_leader 1", r#"clew_nodes{state="ready"} 1"#])
-        + &scrape(19101, &["clew_node_registered 1", r#"clew_node_cpus{kind="capacity"} 2"#]);
+    let idle = scrape(21001, &["clew_leader 1", r#"clew_nodes{state="ready"} 1"#])
+        + &scrape(21101, &["clew_node_registered 1", r#"clew_node_cpus{kind="capacity"} 2"#]);
 
     site.run("run --tasks 5 -- true").ok();
     site.run("run --memory 32M -- tail /dev/zero").fails(137, &[]);
@@ -49,7 +49,7 @@ fn the_metrics_count_work_in_a_fixed_set_of_series_that_the_alerts_and_docs_name
         r#"clew_node_cpus{kind="granted"} 2"#,
         "clew_node_containers 3",
     ];
-    let busy = [scrape(19001, &manager), scrape(19101, &node)];
+    let busy = [scrape(21001, &manager), scrape(21101, &node)];
     for text in &busy {
         site.write("metrics", text);
         promtool(&format!("check metrics <'{}'", site.path("metrics").display()));

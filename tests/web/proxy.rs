@@ -53,6 +53,10 @@ fn an_apps_ui_gets_neither_our_session_nor_our_origin_nor_another_apps() {
         assert!(!seen.contains("authorization") && !seen.contains("referer"), "{seen}");
         assert!(seen.ends_with(&format!("from {}", site.host())), "{seen}");
         assert_eq!(browser.eval("[localStorage.length, document.cookie]"), json!([0, ""]));
+        assert_eq!(
+            browser.eval("/^\\/proxy\\/application_\\d+_\\d+\\/jobs\\/$/.test(location.pathname)"),
+            true
+        );
         browser.eval("location.origin").as_str().unwrap().to_owned()
     });
     assert!(first != second && first != site.url);

@@ -27,7 +27,10 @@ pub struct Bearer {
 impl Site {
     /// One node, with room for two tasks.
     pub fn start(options: &str) -> Self {
-        let clew = Clew::new(env!("CARGO_BIN_EXE_clew"));
+        Self::start_in(Clew::new(env!("CARGO_BIN_EXE_clew")), options)
+    }
+
+    pub fn start_in(clew: Clew, options: &str) -> Self {
         let dev = clew.dev(&format!("--node-cpus 2 --node-memory 2G {options}"));
         let url = dev.run("ui").ok().split_once("/#").unwrap().0.to_owned();
         Self { dev, url }

@@ -12,6 +12,7 @@ mod pages;
 mod problem;
 mod proxy;
 mod readings;
+mod rest;
 mod visitor;
 
 use std::{
@@ -27,9 +28,10 @@ use axum::{
     routing::{get, post},
 };
 use clew_client::Client;
+use clew_hadoop::Ids;
 use clew_net::{CredentialError, Https, Pace, Seats, serve_http, serve_https};
 use clew_proto::v1::Claims;
-use clew_rm::{Inside, WebConfig};
+use clew_rm::{HadoopConfig, Inside, WebConfig};
 use tokio::net::TcpListener;
 
 /// Of one user. Further requests are slowed, then refused.
@@ -39,6 +41,7 @@ const BODY_BYTES: usize = 1 << 20;
 /// The ports, which are opened before the ResourceManager starts so that a fault stops it.
 pub struct Server {
     config: WebConfig,
+    hadoop: Option<HadoopConfig>,
     https: Option<Https>,
     listener: TcpListener,
     /// For apps' UIs, if browsers would not find them at `listener`.
@@ -50,6 +53,8 @@ pub struct Server {
 struct Site {
     inside: Inside,
     url: String,
+    ids: Ids,
+    hadoop: Option<HadoopConfig>,
     apps: Option<proxy::Origins>,
     clients: visitor::Clients,
     readings: readings::Readings,
@@ -63,6 +68,7 @@ type Shared = Arc<Site>;
 impl Server {
     pub fn open<E: From<CredentialError> + From<io::Error>>(
         config: &WebConfig,
+        hadoop: Option<HadoopConfig>,
         listen: impl Fn(SocketAddr) -> Result<TcpListener, E>,
     ) -> Result<Self, E> {
         let (https, listener) = (config.https()?, listen(config.listen)?);
@@ -77,7 +83,7 @@ impl Server {
             }
             app_url = Some(format!("http://*.localhost:{port}"));
         }
-        Ok(Self { config: config.clone(), https, listener, localhost, app_url })
+        Ok(Self { config: config.clone(), hadoop, https, listener, localhost, app_url })
     }
 
     /// Serves until the future is dropped.
@@ -85,6 +91,8 @@ impl Server {
         let site = Arc::new(Site {
             url: self.config.url(&inside.address),
             apps: self.app_url.as_deref().map(proxy::Origins::new),
+            ids: Ids::of(&inside.credentials.ca),
+            hadoop: self.hadoop,
             inside,
             clients: visitor::Clients::default(),
             readings: readings::Readings::default(),
@@ -113,6 +121,7 @@ fn router(site: &Shared) -> Router {
         .route("/api/sign-in", post(visitor::sign_in))
         .route("/api/apps/{app}/logs", get(logs::stream))
         .route("/api/apps/{app}/ui", post(proxy::invite))
+        .nest("/ws/v1/cluster", rest::routes())
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn_with_state(site.clone(), guard::guard))
         .layer(from_fn_with_state(site.clone(), proxy::divert))

@@ -214,7 +214,7 @@ async fn locate(site: &Site, visitor: &Visitor, app: AppId) -> Result<Target> {
         (url.host().unwrap_or_default(), site.readings.nodes(&visitor.client).await?);
     let master = status.attempts.last().map(|attempt| attempt.node.as_str());
     let node = nodes.iter().find(|node| node.name == named || host_of(&node.address) == named);
-    let node = node.or_else(|| nodes.iter().find(|node| Some(&*node.name) == master));
+    let node = node.or_else(|| nodes.find(master?));
     let node = node.ok_or_else(|| unreachable_ui(app, "its master's node is not known"))?;
     Ok(Target {
         address: format!("{}:{}", host_of(&node.address), url.port_u16().unwrap_or(80)),
@@ -270,8 +270,8 @@ fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
 }
 
 /// Where YARN's apps expect their proxy.
-fn base_path(_site: &Site, app: AppId) -> String {
-    format!("/proxy/{app}")
+fn base_path(site: &Site, app: AppId) -> String {
+    format!("/proxy/{}", site.ids.app(app.0))
 }
 
 fn host_of(address: &str) -> &str {

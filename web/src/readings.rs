@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    ops::Deref,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -32,7 +33,31 @@ pub struct Sample {
 pub struct Readings {
     /// Oldest first. Every ResourceManager keeps its own, so a failover loses none.
     samples: Mutex<VecDeque<Sample>>,
-    nodes: tokio::sync::Mutex<Option<(Instant, Arc<[NodeStatus]>)>>,
+    nodes: tokio::sync::Mutex<Option<(Instant, Nodes)>>,
+}
+
+/// In [`natural`] order.
+#[derive(Clone)]
+pub struct Nodes(Arc<[NodeStatus]>);
+
+impl Nodes {
+    /// Those that do not come before `name`.
+    pub fn from(&self, name: &str) -> &[NodeStatus] {
+        let key = natural(name);
+        &self[self.partition_point(|node| natural(&node.name) < key)..]
+    }
+
+    pub fn find(&self, name: &str) -> Option<&NodeStatus> {
+        self.from(name).first().filter(|node| node.name == name)
+    }
+}
+
+impl Deref for Nodes {
+    type Target = [NodeStatus];
+
+    fn deref(&self) -> &[NodeStatus] {
+        &self.0
+    }
 }
 
 impl Sample {
@@ -47,8 +72,8 @@ impl Readings {
         lock(&self.samples).iter().copied().collect()
     }
 
-    /// In [`natural`] order. It may make no call, so the caller must have made one with `client`.
-    pub async fn nodes(&self, client: &Client) -> Result<Arc<[NodeStatus]>> {
+    /// It may make no call, so the caller must have made one with `client`.
+    pub async fn nodes(&self, client: &Client) -> Result<Nodes> {
         let mut held = self.nodes.lock().await;
         match held.as_ref().filter(|(until, _)| Instant::now() < *until) {
             Some((_, nodes)) => Ok(nodes.clone()),
@@ -56,7 +81,7 @@ impl Readings {
                 let mut nodes = client.nodes().await?;
                 nodes.sort_by_cached_key(|node| natural(&node.name));
                 let life = NODES_LIFE.min(Duration::from_millis(nodes.len() as u64));
-                Ok(held.insert((Instant::now() + life, nodes.into())).1.clone())
+                Ok(held.insert((Instant::now() + life, Nodes(nodes.into()))).1.clone())
             }
         }
     }
@@ -80,7 +105,7 @@ pub async fn keep(site: Shared) {
 }
 
 /// A key by which node-2 comes before node-10: each number follows its length.
-pub fn natural(name: &str) -> Vec<u8> {
+fn natural(name: &str) -> Vec<u8> {
     let mut key = Vec::with_capacity(2 * name.len());
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
         if run[0].is_ascii_digit() {

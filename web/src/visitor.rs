@@ -14,12 +14,13 @@ use std::{
 use axum::{
     Json,
     extract::{ConnectInfo, FromRequestParts, State},
-    http::{StatusCode, request::Parts},
+    http::{HeaderMap, StatusCode, request::Parts},
 };
 use clew_client::Client;
 use clew_proto::v1::{Claims, SignInCode, trust_client::TrustClient};
 use clew_rm::WEB_SESSION;
 use serde_json::{Value, json};
+use tonic::metadata::MetadataMap;
 
 use crate::{
     Shared, Site, guard, lock,
@@ -62,6 +63,14 @@ impl Visitor {
     pub fn new(site: &Site, claims: Claims) -> Self {
         let token = site.inside.tokens.sign(&claims);
         Self { client: site.clients.get(token, |it| crate::client(&site.inside, it)), claims }
+    }
+
+    /// The bearer of a user's token.
+    pub async fn with_token(site: &Site, headers: &HeaderMap) -> Result<Self> {
+        let (tokens, headers) =
+            (&site.inside.credentials.tokens, MetadataMap::from_headers(headers.clone()));
+        tokens.user(&headers)?;
+        Self::paced(site, tokens.claims(&headers)?).await
     }
 
     pub async fn paced(site: &Site, claims: Claims) -> Result<Self> {

@@ -238,11 +238,8 @@ impl AppQuery {
 
 /// The first of `queues`, which come each before those below it, down to a `depth`.
 fn tree(queues: &[QueueStatus], root: &QueueStatus, depth: usize) -> QueueInfo {
-    let prefix = format!("{}.", queues[0].path);
-    let below =
-        (1..).zip(&queues[1..]).map_while(|(at, it)| Some((at, it.path.strip_prefix(&prefix)?)));
-    let children = below.take_while(|_| depth > 0).filter(|(_, rest)| !rest.contains('.'));
-    let children = children.map(|(at, _)| tree(&queues[at..], root, depth - 1)).collect();
+    let children = reports::children(queues).take_while(|_| depth > 0);
+    let children = children.map(|below| tree(below, root, depth - 1)).collect();
     QueueInfo { children, ..reports::queue(&queues[0], root) }
 }
 

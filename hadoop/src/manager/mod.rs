@@ -19,8 +19,8 @@ use clew_proto::v1::Claims;
 use clew_rm::{HadoopConfig, Inside};
 use tokio::net::TcpListener;
 
-pub use self::submission::submission;
 use self::{clients::User, directory::Directory, masters::Sessions};
+pub use self::{directory::Nodes, submission::submission};
 use crate::{
     Ids,
     fault::Fault,

@@ -155,6 +155,15 @@ pub fn queue(queue: &QueueStatus, root: &QueueStatus) -> QueueInfo {
     }
 }
 
+/// For each child of the first of `queues`, the list from that child on. Each comes before those
+/// below it.
+pub fn children(queues: &[QueueStatus]) -> impl Iterator<Item = &[QueueStatus]> {
+    let prefix = format!("{}.", queues[0].path);
+    let below =
+        (1..queues.len()).map_while(move |at| Some((at, queues[at].path.strip_prefix(&prefix)?)));
+    below.filter(|(_, rest)| !rest.contains('.')).map(|(at, _)| &queues[at..])
+}
+
 fn done(progress: &Progress) -> f32 {
     let counted = (progress.succeeded + progress.failed) as f32 / progress.total.max(1) as f32;
     progress.done.unwrap_or(counted)

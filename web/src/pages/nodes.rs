@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Page, page, parts::*};
 use crate::{
     Shared,
-    readings::{amounts, natural, share},
+    readings::{amounts, share},
     visitor::Visitor,
 };
 
@@ -47,12 +47,10 @@ pub async fn list(
     let cluster = visitor.client.cluster().await?;
     let (nodes, wanted) = (site.readings.nodes(&visitor.client).await?, text.trim().to_lowercase());
     let has = |text: &str| wanted.is_empty() || text.to_lowercase().contains(&wanted);
-    let found = nodes[nodes.partition_point(|node| natural(&node.name) < natural(from))..]
-        .iter()
-        .filter(|node| {
-            (state.is_empty() || state == group(node))
-                && (has(&node.name) || has(&node.rack) || labels(node).any(|label| has(&label)))
-        });
+    let found = nodes.from(from).iter().filter(|node| {
+        (state.is_empty() || state == group(node))
+            && (has(&node.name) || has(&node.rack) || labels(node).any(|label| has(&label)))
+    });
     let found: Vec<_> = found.take(ROWS + 1).collect();
     let href = |state: &str, from: &str| {
         link("/nodes", &[("text", text), ("state", state), ("from", from)])

@@ -1,0 +1,286 @@
+//! Apps, their attempts and their containers.
+
+use axum::{
+    Json,
+    extract::{Path, Query},
+    http::StatusCode,
+};
+use clew_hadoop::{
+    manager::reports,
+    wire::{AppQuery, AppReport, AppState, NodeId},
+};
+use clew_proto::{
+    Now,
+    limits::{Invalid, require},
+    v1::{AppFilter, AppStatus, app_status::State},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, bare, cluster::node_id, items, not_found, size};
+use crate::problem::Result;
+
+/// The newest apps that a listing looks through, of those that the ResourceManager's own search finds.
+const SEARCHED: usize = 10_000;
+const PAGE: usize = 1000;
+/// No app is ever in the first three.
+const STATES: [&str; 8] =
+    ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED", "RUNNING", "FINISHED", "FAILED", "KILLED"];
+const FINAL_STATUSES: [&str; 5] = ["UNDEFINED", "SUCCEEDED", "FAILED", "KILLED", "ENDED"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Search {
+    state: String,
+    states: String,
+    final_status: String,
+    user: String,
+    queue: String,
+    name: String,
+    application_types: String,
+    application_tags: String,
+    limit: Option<usize>,
+    started_time_begin: Option<u64>,
+    started_time_end: Option<u64>,
+    finished_time_begin: Option<i64>,
+    finished_time_end: Option<i64>,
+}
+
+pub async fn list(call: Call, Query(search): Query<Search>) -> Answer {
+    let found = Vec::from_iter(find(&call, &search).await?.iter().map(|app| describe(&call, app)));
+    Ok(Json(json!({ "apps": { "app": found } })))
+}
+
+pub async fn statistics(call: Call, Query(search): Query<Search>) -> Answer {
+    let (apps, states) = (find(&call, &search).await?, states(&search)?);
+    let kind = if search.application_types.is_empty() { "*" } else { &search.application_types };
+    let item = |state: &str| {
+        let count = apps.iter().filter(|app| bare(app.state().as_str_name()) == state).count();
+        json!({ "state": state, "type": kind.to_lowercase(), "count": count })
+    };
+    let asked = if states.is_empty() { &STATES[..] } else { &states };
+    Ok(Json(
+        json!({ "appStatInfo": { "statItem": Vec::from_iter(asked.iter().copied().map(item)) } }),
+    ))
+}
+
+async fn find(call: &Call, search: &Search) -> Result<Vec<AppReport>> {
+    let (states, limit) = (states(search)?, search.limit.unwrap_or(usize::MAX));
+    let endings = items(&search.final_status).map(|it| one_of(it, &FINAL_STATUSES));
+    let endings = endings.collect::<Result<Vec<_>, _>>()?;
+    require(limit > 0, || "limit must be greater than 0".into())?;
+    let code = |state| AppState::from_str_name(&format!("APP_STATE_{state}")).unwrap_or_default();
+    let query = AppQuery {
+        kinds: items(&search.application_types).map(Into::into).collect(),
+        tags: items(&search.application_tags).map(Into::into).collect(),
+        states: states.iter().map(|state| code(state).into()).collect(),
+        name: search.name.clone(),
+        finished_from: search.finished_time_begin,
+        finished_until: search.finished_time_end,
+        ..AppQuery::default()
+    };
+    let own_states = states.iter().flat_map(|&state| match state {
+        "FINISHED" => [State::Succeeded, State::Failed],
+        "FAILED" => [State::Failed; 2],
+        "KILLED" => [State::Killed; 2],
+        _ => [State::Waiting, State::Running],
+    });
+    let mut filter = AppFilter {
+        user: search.user.clone(),
+        queue: search.queue.clone(),
+        name: search.name.clone(),
+        states: own_states.map(Into::into).collect(),
+        since_ms: search.started_time_begin,
+        until_ms: search.started_time_end.map(|end| end.saturating_add(1)),
+        ..AppFilter::default()
+    };
+    let (mut found, mut searched, mut page) = (Vec::new(), 0, limit.min(PAGE));
+    while found.len() < limit && searched < SEARCHED {
+        let apps = call.client.apps(filter.clone(), page).await?;
+        found.extend(apps.iter().map(|app| reports::app(call.site.ids, app)).filter(|app| {
+            let ending = bare(app.final_status().as_str_name());
+            query.admits(app) && (endings.is_empty() || endings.contains(&ending))
+        }));
+        let Some(last) = apps.get(page - 1) else { break };
+        (filter.before, searched, page) = (last.id, searched + page, PAGE);
+    }
+    found.truncate(limit);
+    Ok(found)
+}
+
+fn states(search: &Search) -> Result<Vec<&'static str>, Invalid> {
+    items(&search.state).chain(items(&search.states)).map(|state| one_of(state, &STATES)).collect()
+}
+
+fn one_of(word: &str, known: &[&'static str]) -> Result<&'static str, Invalid> {
+    let found = known.iter().find(|it| it.eq_ignore_ascii_case(word));
+    found.copied().ok_or_else(|| Invalid(format!("{word} is not one of {known:?}")))
+}
+
+impl Call {
+    async fn app(&self, name: &str) -> Result<AppStatus> {
+        Ok(self.client.app(self.app_id(name)?).await?)
+    }
+
+    /// The app's page, which leads on to its own UI.
+    fn page_of(&self, app: u64) -> String {
+        format!("{}/apps/{app}", self.site.url)
+    }
+
+    fn state_of(&self, app: &AppStatus) -> Json<Value> {
+        Json(json!({ "state": bare(reports::app(self.site.ids, app).state().as_str_name()) }))
+    }
+
+    /// Gives YARN's ids of nodes by their names.
+    async fn node_ids(&self) -> Result<impl Fn(&str) -> NodeId + use<>> {
+        let nodes = self.site.readings.nodes(&self.client).await?;
+        Ok(move |name: &str| {
+            let unlisted = || NodeId { host: name.into(), port: 0 };
+            nodes.find(name).map_or_else(unlisted, node_id)
+        })
+    }
+}
+
+pub async fn one(call: Call, Path(app): Path<String>) -> Answer {
+    let report = reports::app(call.site.ids, &call.app(&app).await?);
+    Ok(Json(json!({ "app": describe(&call, &report) })))
+}
+
+fn describe(call: &Call, app: &AppReport) -> Value {
+    let (id, usage) = (app.id.unwrap_or_default(), app.usage.clone().unwrap_or_default());
+    let (page, (memory, vcores)) = (call.page_of(id.id as u64), size(&usage.used));
+    json!({
+        "id": id.to_string(),
+        "clusterId": id.cluster,
+        "user": app.user,
+        "name": app.name(),
+        "queue": app.queue,
+        "priority": app.priority.unwrap_or_default().value,
+        "applicationType": app.kind,
+        "applicationTags": app.tags.join(","),
+        "state": bare(app.state().as_str_name()),
+        "finalStatus": bare(app.final_status().as_str_name()),
+        "progress": 100.0 * app.progress,
+        "diagnostics": app.diagnostics(),
+        "trackingUI": if app.finished > 0 { "History" } else { "ApplicationMaster" },
+        "trackingUrl": page,
+        "amContainerLogs": format!("{page}?master=true#logs"),
+        "startedTime": app.started,
+        "launchTime": app.launched,
+        "finishedTime": app.finished,
+        "elapsedTime": elapsed(app.started, app.finished),
+        "allocatedMB": memory,
+        "allocatedVCores": vcores,
+        "runningContainers": usage.containers,
+        "memorySeconds": usage.memory_seconds,
+        "vcoreSeconds": usage.vcore_seconds,
+        "unmanagedApplication": false,
+    })
+}
+
+/// `finished` is 0 until then.
+fn elapsed(started: i64, finished: i64) -> i64 {
+    (if finished > 0 { finished } else { Now::real().unix_ms as i64 } - started).max(0)
+}
+
+pub async fn state(call: Call, Path(app): Path<String>) -> Answer {
+    Ok(call.state_of(&call.app(&app).await?))
+}
+
+pub async fn kill(
+    call: Call,
+    Path(app): Path<String>,
+    Json(wanted): Json<Value>,
+) -> Result<(StatusCode, Json<Value>)> {
+    require(wanted["state"] == "KILLED", || "an app's `state` can only be set to KILLED".into())?;
+    let app = call.client.kill(call.app_id(&app)?).await?;
+    let status = if app.ended_ms.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, call.state_of(&app)))
+}
+
+pub async fn queue(call: Call, Path(app): Path<String>) -> Answer {
+    Ok(Json(json!({ "queue": call.app(&app).await?.queue })))
+}
+
+pub async fn move_to_queue(call: Call, Path(app): Path<String>, Json(to): Json<Value>) -> Answer {
+    let queue = to["queue"].as_str().ok_or_else(|| Invalid("`queue` must be a name".into()))?;
+    Ok(Json(json!({ "queue": call.client.move_app(call.app_id(&app)?, queue).await?.queue })))
+}
+
+pub async fn priority(call: Call, Path(app): Path<String>) -> Answer {
+    Ok(Json(json!({ "priority": call.app(&app).await?.priority })))
+}
+
+pub async fn set_priority(call: Call, Path(app): Path<String>, Json(to): Json<Value>) -> Answer {
+    let priority = super::submit::Field::root(&to).get("priority").required()?.parse()?;
+    let app = call.client.set_priority(call.app_id(&app)?, priority).await?;
+    Ok(Json(json!({ "priority": app.priority })))
+}
+
+pub async fn attempts(call: Call, Path(app): Path<String>) -> Answer {
+    Ok(Json(json!({ "appAttempts": { "appAttempt": all_attempts(&call, &app).await? } })))
+}
+
+pub async fn attempt(call: Call, Path((app, attempt)): Path<(String, String)>) -> Answer {
+    pick(all_attempts(&call, &app).await?, "appAttemptId", &attempt)
+}
+
+async fn all_attempts(call: &Call, app: &str) -> Result<Vec<Value>> {
+    let (app, node_id) = (call.app(app).await?, call.node_ids().await?);
+    let attempts = reports::attempts(call.site.ids, &app).into_iter().enumerate();
+    let described = attempts.map(|(place, attempt)| {
+        let id = attempt.id.unwrap_or_default();
+        let node = app.attempts.get(place).map(|it| node_id(&it.node).to_string());
+        json!({
+            "id": id.attempt,
+            "appAttemptId": id.to_string(),
+            "appAttemptState": attempt.state().as_str_name(),
+            "startTime": attempt.started,
+            "finishedTime": attempt.finished,
+            "containerId": attempt.master.map(|it| it.to_string()).unwrap_or_default(),
+            "nodeId": node.unwrap_or_default(),
+            "diagnosticsInfo": attempt.diagnostics(),
+            "logsLink": format!("{}?master=true#logs", call.page_of(app.id)),
+        })
+    });
+    Ok(described.collect())
+}
+
+pub async fn containers(call: Call, Path((app, attempt)): Path<(String, String)>) -> Answer {
+    Ok(Json(json!({ "container": all_containers(&call, &app, &attempt).await? })))
+}
+
+pub async fn container(call: Call, Path(ids): Path<(String, String, String)>) -> Answer {
+    pick(all_containers(&call, &ids.0, &ids.1).await?, "containerId", &ids.2)
+}
+
+async fn all_containers(call: &Call, app: &str, attempt: &str) -> Result<Vec<Value>> {
+    let (ids, app) = (call.site.ids, call.app_id(app)?);
+    let (all, node_id) = (call.client.containers(app).await?.containers, call.node_ids().await?);
+    let own = all.iter().filter(|it| ids.attempt(app.0, it.attempt).to_string() == attempt);
+    let described = own.map(|container| {
+        let report = reports::container(ids, container, node_id(&container.node));
+        let (node, (memory, vcores)) =
+            (report.node.as_ref().map(NodeId::to_string), size(&report.size));
+        json!({
+            "containerId": report.id.unwrap_or_default().to_string(),
+            "containerState": bare(report.state().as_str_name()),
+            "containerExitStatus": report.exit_status,
+            "diagnosticsInfo": report.diagnostics(),
+            "nodeId": node,
+            "assignedNodeId": node,
+            "allocatedMB": memory,
+            "allocatedVCores": vcores,
+            "startedTime": report.created,
+            "finishedTime": report.finished,
+            "elapsedTime": elapsed(report.created, report.finished),
+            "logUrl": format!("{}#logs", call.page_of(app.0)),
+        })
+    });
+    Ok(described.collect())
+}
+
+fn pick(all: Vec<Value>, key: &str, id: &str) -> Answer {
+    let found = all.into_iter().find(|it| it[key] == id);
+    found.map(Json).ok_or_else(|| not_found(format!("there is no {id}")))
+}
