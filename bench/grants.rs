@@ -18,7 +18,7 @@ use clew_proto::v1::{
     StartMaster, Submission, Usage, exit::Cause, masters_client::MastersClient,
     nodes_client::NodesClient,
 };
-use clew_test_support::{Clew, Running};
+use clew_test_support::{Clew, Running, loopback};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::Process;
 use prost::Message;
@@ -38,6 +38,7 @@ use crate::{
 
 const NODES: usize = 5_000;
 const TOP_NODES: usize = 10_000;
+const PAGE_CONTAINERS: u64 = 100_000;
 const NODE_CPUS: u64 = 32;
 const QUEUES: usize = 10;
 const MASTERS: usize = 100;
@@ -59,6 +60,8 @@ struct Load {
     running: RefCell<VecDeque<(Instant, usize, u64)>>,
     /// Each master asks again as soon as its request is met.
     flat_out: Cell<bool>,
+    /// No container ends.
+    endless: Cell<bool>,
     tally: RefCell<Tally>,
 }
 
@@ -109,6 +112,22 @@ pub fn top() {
     });
 }
 
+/// The web UI's pages, while one app holds a great many containers.
+pub fn pages() {
+    on_cluster(TOP_NODES, async |load, clew, _| {
+        load.endless.set(true);
+        (0..PAGE_CONTAINERS / BATCH).for_each(|_| load.masters.borrow_mut()[0].ask(Instant::now()));
+        while load.tally.borrow().granted < PAGE_CONTAINERS {
+            sleep(HEARTBEAT).await;
+        }
+        sleep(WARM_UP).await;
+        let mut ui = clew.command("ui", None);
+        ui.env("CLEW_CONFIG", clew.path("client.toml"));
+        let paths = ["/view/cluster", "/view/nodes", "/view/queues", "/view/apps", "/view/apps/1"];
+        spawn_blocking(move || crate::web::measure(&mut ui, &paths)).await.unwrap();
+    });
+}
+
 /// `work` is given the ResourceManager's pid, once the nodes have joined and the masters run.
 fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
@@ -116,6 +135,7 @@ fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
     let (clew, authority) = (clew(), Authority::generate().unwrap());
     let listen: SocketAddr = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut config = clew_rm::Config::new(clew.path("rm"), clew.path("keys"), listen);
+    config.web = Some(clew_rm::WebConfig::new((loopback(), 7480).into()));
     config.queues = Some(clew.path("queues.toml"));
     let queue = |n| format!("[[queue]]\nname = 'q{n}'\nweight = {}\n", n + 1);
     clew.write("queues.toml", String::from_iter((0..QUEUES).map(queue)));
@@ -131,6 +151,7 @@ fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
         masters: RefCell::default(),
         running: RefCell::default(),
         flat_out: Cell::new(false),
+        endless: Cell::new(false),
         tally: RefCell::default(),
     });
     LocalRuntime::new().unwrap().block_on(async {
@@ -278,7 +299,9 @@ impl Load {
         for tick in (0..ticks).cycle() {
             let now = clock.tick().await;
             let (mut agents, mut running) = (self.agents.borrow_mut(), self.running.borrow_mut());
-            while let Some((_, node, container)) = running.pop_front_if(|it| it.0 <= now) {
+            while let Some((_, node, container)) =
+                running.pop_front_if(|it| it.0 <= now && !self.endless.get())
+            {
                 agents[node].containers.pop_front();
                 let ended =
                     vec![ContainerEnd { container, exit: Some(Exit::new(Cause::Exited, "")) }];

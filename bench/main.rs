@@ -10,11 +10,12 @@ mod launch;
 mod mapreduce;
 mod recovery;
 mod slurm;
+mod web;
 mod workflow;
 
 use clew_test_support::Clew;
 
-const BENCHMARKS: [(&str, fn()); 16] = [
+const BENCHMARKS: [(&str, fn()); 18] = [
     ("latency", launch::latency),
     ("rate", launch::rate),
     ("idle", footprint::idle),
@@ -24,6 +25,8 @@ const BENCHMARKS: [(&str, fn()); 16] = [
     ("saturation", recovery::saturation),
     ("grants", grants::grants),
     ("top", grants::top),
+    ("web-pages", grants::pages),
+    ("web-array", web::array),
     ("workflow", workflow::workflow),
     ("history-search", history::search),
     ("history-flow", history::flow),

@@ -32,14 +32,19 @@ def wait_until(condition):
 
 
 def names(**filters):
-    return [app["name"] for app in rm.cluster_applications(**filters).data["apps"]["app"]]
+    return [
+        app["name"] for app in rm.cluster_applications(**filters).data["apps"]["app"]
+    ]
 
 
 rm, guest = connect(os.environ["TOKEN"]), connect(os.environ["GUEST"])
 
 assert rm.cluster_information().data["clusterInfo"]["haState"] == "ACTIVE"
 [node] = rm.cluster_nodes(states=["RUNNING"]).data["nodes"]["node"]
-assert rm.cluster_node(node["id"]).data["node"]["totalResource"] == {"memory": 2048, "vCores": 2}
+assert rm.cluster_node(node["id"]).data["node"]["totalResource"] == {
+    "memory": 2048,
+    "vCores": 2,
+}
 assert rm.cluster_nodes(states=["NEW"]).data["nodes"]["node"] == []
 
 script = Path("master.sh").absolute()
@@ -79,18 +84,32 @@ assert names() == ["by REST", "broken", "done"]
 assert names(limit=2) == ["by REST", "broken"]
 assert names(limit=1, final_status="SUCCEEDED") == ["done"]
 assert names(states=["ACCEPTED", "RUNNING"]) == names(queue="etl") == ["by REST"]
-assert names(application_types=["shell"]) == names(application_tags=["nightly"]) == ["by REST"]
+assert (
+    names(application_types=["shell"])
+    == names(application_tags=["nightly"])
+    == ["by REST"]
+)
 assert names(final_status="FAILED") == names(name="broken") == ["broken"]
 assert names(user="guest") == names(started_time_end=1) == []
 assert names(finished_time_begin=1) == ["broken", "done"]
 statistics = rm.cluster_application_statistics(["ACCEPTED"], ["SHELL"]).data
-assert statistics["appStatInfo"]["statItem"] == [{"state": "ACCEPTED", "type": "shell", "count": 1}]
+assert statistics["appStatInfo"]["statItem"] == [
+    {"state": "ACCEPTED", "type": "shell", "count": 1}
+]
 
 wait_until(lambda: rm.cluster_metrics().data["clusterMetrics"]["allocatedMB"] == 1024)
 metrics = rm.cluster_metrics().data["clusterMetrics"]
-assert (metrics["appsCompleted"], metrics["appsFailed"], metrics["activeNodes"]) == (1, 1, 1)
+assert (metrics["appsCompleted"], metrics["appsFailed"], metrics["activeNodes"]) == (
+    1,
+    1,
+    1,
+)
 queue = rm.cluster_scheduler_queue("etl")
-assert (queue["absoluteCapacity"], queue["usedCapacity"], queue["numApplications"]) == (25, 200, 1)
+assert (queue["absoluteCapacity"], queue["usedCapacity"], queue["numApplications"]) == (
+    25,
+    200,
+    1,
+)
 assert rm.cluster_queue_partition(queue, "")["absoluteUsedCapacity"] == 50
 
 [attempt] = rm.cluster_application_attempts(app).data["appAttempts"]["appAttempt"]

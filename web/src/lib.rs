@@ -32,11 +32,13 @@ use clew_hadoop::Ids;
 use clew_net::{CredentialError, Https, Pace, Seats, serve_http, serve_https};
 use clew_proto::v1::Claims;
 use clew_rm::{HadoopConfig, Inside, WebConfig};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Semaphore};
 
 /// Of one user. Further requests are slowed, then refused.
 const REQUESTS_PER_SECOND: u32 = 50;
 const BODY_BYTES: usize = 1 << 20;
+/// Of apps over REST, each of which may take megabytes. Further ones wait.
+const LISTINGS: usize = 4;
 
 /// The ports, which are opened before the ResourceManager starts so that a fault stops it.
 pub struct Server {
@@ -61,6 +63,7 @@ struct Site {
     pace: Pace,
     log_streams: Seats,
     proxied: Seats,
+    listings: Semaphore,
 }
 
 type Shared = Arc<Site>;
@@ -99,6 +102,7 @@ impl Server {
             pace: Pace::new(REQUESTS_PER_SECOND),
             log_streams: Seats::default(),
             proxied: Seats::default(),
+            listings: Semaphore::new(LISTINGS),
         });
         let router = router(&site);
         if let Some(listener) = self.localhost {

@@ -94,6 +94,7 @@ async fn find(call: &Call, search: &Search) -> Result<Vec<AppReport>> {
         until_ms: search.started_time_end.map(|end| end.saturating_add(1)),
         ..AppFilter::default()
     };
+    let _turn = call.site.listings.acquire().await;
     let (mut found, mut searched, mut page) = (Vec::new(), 0, limit.min(PAGE));
     while found.len() < limit && searched < SEARCHED {
         let apps = call.client.apps(filter.clone(), page).await?;
