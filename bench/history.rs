@@ -14,6 +14,7 @@ use clew_rm::{
     Config,
     history::{Details, Location, PackWriter},
     records::{CatalogRecord, ClusterRecord, Key},
+    search::Search,
     store::Store,
 };
 use clew_test_support::Dev;
@@ -112,22 +113,24 @@ async fn measure(cluster: &Dev, count: u64, began_ms: u64) {
     until_it_has(&client, count).await;
     println!("the index was made in {:.1} s", started.elapsed().as_secs_f64());
     let any = AppFilter::default;
-    let (user, failed) = (|| "user-7".to_owned(), vec![State::Failed.into()]);
+    let [failed, killed] = [State::Failed, State::Killed].map(|state| vec![state.into()]);
     let searches = [
-        ("the newest", any(), PAGE),
-        ("the oldest, by time", AppFilter { until_ms: Some(began_ms + 100_500), ..any() }, PAGE),
-        ("a queue's", AppFilter { queue: "root.team-3".into(), ..any() }, PAGE),
-        ("a user's failed ones", AppFilter { user: user(), states: failed, ..any() }, 1),
-        ("a name that only the oldest has", AppFilter { name: "PART 1 ".into(), ..any() }, 1),
+        ("the newest", any()),
+        ("the oldest, by time", AppFilter { until_ms: Some(began_ms + 100_500), ..any() }),
+        ("a queue's", AppFilter { queue: "root.team-3".into(), ..any() }),
+        ("a user's failed ones", AppFilter { user: "user-7".into(), states: failed, ..any() }),
+        ("a name that only the oldest has", AppFilter { name: "PART 1 ".into(), ..any() }),
         (
             "none, by a common name and a state",
-            AppFilter { name: "py".into(), states: vec![State::Killed.into()], ..any() },
-            0,
+            AppFilter { name: "py".into(), states: killed, ..any() },
         ),
     ];
-    for (what, filter, least) in searches {
+    for (what, filter) in searches {
+        let search = Search::new(&filter, filter.queue.clone());
+        let all = (1..=count).rev().map(|id| made_up(id, began_ms));
+        let wanted = Vec::from_iter(all.filter(|app| search.has(app)).take(PAGE));
         time(&format!("a page: {what}"), async |_| {
-            assert!(client.apps(filter.clone(), PAGE).await.unwrap().len() >= least);
+            assert!(client.apps(filter.clone(), PAGE).await.unwrap() == wanted);
         })
         .await;
     }

@@ -65,6 +65,15 @@ impl Search {
         }
     }
 
+    /// Whether the app is wanted, on this page or a later one.
+    pub fn has(&self, app: &AppStatus) -> bool {
+        app.id < self.before.0
+            && self.has_state(app.state)
+            && self.scope.has_account(&app.user, &app.queue)
+            && self.scope.time.contains(&app.submitted_ms)
+            && self.has_name(&app.name)
+    }
+
     pub fn has_state(&self, state: i32) -> bool {
         self.states & bit(state) != 0
     }

@@ -13,7 +13,7 @@ use clew_rm::{
     records::{Change, Key, Records},
     store::Store,
 };
-use clew_test_support::{Dev, Running, wait_until};
+use clew_test_support::{Dev, Running, wait_for, wait_until};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use serde_json::{Value, json};
 
@@ -62,13 +62,17 @@ fn packs(cluster: &Dev) -> Vec<PathBuf> {
 }
 
 /// Reads the store of a ResourceManager that is stopped, and then changes it.
-#[tokio::main(flavor = "current_thread")]
-async fn in_store(cluster: &Dev, changes: Vec<Change>) -> Records {
-    let mut store = Store::open(&config(cluster, MANAGER), "test").unwrap();
-    let term = store.lead().await.unwrap();
-    term.writer.commit(changes).await.unwrap();
-    store.close(Some(term.writer)).await;
-    term.records
+fn in_store(cluster: &Dev, changes: Vec<Change>) -> Records {
+    #[tokio::main(flavor = "current_thread")]
+    async fn attempt(config: &Config, changes: Vec<Change>) -> Option<Records> {
+        let mut store = Store::open(config, "test").unwrap();
+        let term = store.lead().await.ok()?;
+        term.writer.commit(changes).await.unwrap();
+        store.close(Some(term.writer)).await;
+        Some(term.records)
+    }
+    // The file stays locked for a moment after a process is killed.
+    wait_for("the store", || attempt(&config(cluster, MANAGER), changes.clone()))
 }
 
 #[test]

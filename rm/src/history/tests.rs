@@ -125,12 +125,7 @@ proptest! {
                 let search = Search::new(filter, filter.queue.clone());
                 let (scope, mut tally) = (&search.scope, Tally::default());
                 let own = kept.values().rev().filter(|it| scope.has_account(&it.user, &it.queue));
-                let wanted = own.clone().filter(|app| {
-                    app.id < search.before.0
-                        && search.has_name(&app.name)
-                        && search.has_state(app.state)
-                        && scope.time.contains(&app.submitted_ms)
-                });
+                let wanted = kept.values().rev().filter(|app| search.has(app));
                 let found = site.archive.read(|index| index.search(&search, PAGE_BYTES)).unwrap();
                 prop_assert_eq!(Vec::from_iter(&found), Vec::from_iter(wanted.copied().take(search.limit)));
 

@@ -137,9 +137,7 @@ impl Dev {
     pub fn stop(&self, daemon: &str, how: Signal) {
         let pid = self.pid(daemon);
         signal(pid, how);
-        // Its files stay locked until its last thread has gone, which may be after its first.
-        let threads = || fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().count();
-        wait_until("a daemon to end", || !is_alive(pid) && threads() <= 1);
+        wait_until("a daemon to end", || !is_alive(pid));
     }
 
     /// Starts a daemon again by hand, and waits until it is ready.
