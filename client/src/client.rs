@@ -7,8 +7,8 @@ use clew_proto::{
     AppId,
     limits::{self, Invalid, require},
     v1::{
-        AppFilter, AppRef, AppStatus, ClusterStatus, ContainerFilter, ContainerList, Drain, Empty,
-        NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
+        AppFilter, AppList, AppRef, AppStatus, ClusterStatus, ContainerFilter, ContainerList,
+        Drain, Empty, NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
         cluster_client::ClusterClient,
     },
 };
@@ -103,10 +103,13 @@ impl Client {
             let page = self.call(filter.clone(), |link, it| async {
                 ClusterClient::new(link).list_apps(it).await
             });
-            let page = page.await?.apps;
+            let AppList { apps: page, last: no_more } = page.await?;
             let Some(last) = page.last() else { break };
             filter.before = last.id;
             apps.extend(page);
+            if no_more {
+                break;
+            }
         }
         Ok(apps)
     }

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, mem, ops::Range};
 
 use clew_proto::{
     AppId, clip,
-    v1::{Allotment, AppFilter, AppStatus, Progress, UsageList, UsageRow, app_status::State},
+    v1::{
+        Allotment, AppFilter, AppList, AppStatus, Progress, UsageList, UsageRow, app_status::State,
+    },
 };
 use prost::Message;
 
@@ -111,13 +113,14 @@ pub(crate) fn abridged(mut app: AppStatus) -> AppStatus {
 }
 
 /// The first of `apps`. The pages of two sources, merged, fill a page with no gap in it.
-pub(crate) fn page(apps: impl Iterator<Item = AppStatus>, limit: usize) -> Vec<AppStatus> {
+pub(crate) fn page(apps: impl Iterator<Item = AppStatus>, limit: usize) -> AppList {
     let mut bytes = 0;
     let fits = |app: &AppStatus| {
         let with_it = bytes + app.encoded_len();
         mem::replace(&mut bytes, with_it) < PAGE_BYTES
     };
-    apps.take(limit).take_while(fits).collect()
+    let apps = Vec::from_iter(apps.take(limit).take_while(fits));
+    AppList { last: apps.len() < limit && bytes < PAGE_BYTES, apps }
 }
 
 /// One app's figures, with no user or queue.

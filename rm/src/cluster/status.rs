@@ -57,7 +57,7 @@ impl Cluster {
         let apps = self.app_ids.range(..search.before).rev().map(|id| (id, &self.apps[id]));
         let apps = apps.filter(|(_, app)| chosen(app));
         let listed = apps.map(|(&id, app)| abridged(self.summary(id, app)));
-        AppList { apps: page(listed, search.limit) }
+        page(listed, search.limit)
     }
 
     pub fn search(&self, filter: &AppFilter) -> Search {

@@ -80,13 +80,13 @@ impl Apps {
     pub async fn list(&self, filter: AppFilter) -> Result<AppList, Status> {
         let listed =
             self.core.query(move |core| Ok((core.list_apps(&filter), core.search(&filter))));
-        let (AppList { mut apps }, search) = listed.await?;
+        let (AppList { mut apps, .. }, search) = listed.await?;
         let limit = search.limit;
         apps.extend(self.history.search(search).await?);
         // An app that is on its way may be in both.
         apps.sort_by_key(|app| Reverse(app.id));
         apps.dedup_by_key(|app| app.id);
-        Ok(AppList { apps: page(apps.into_iter(), limit) })
+        Ok(page(apps.into_iter(), limit))
     }
 
     pub async fn usage(&self, filter: UsageFilter) -> Result<UsageList, Status> {

@@ -179,11 +179,11 @@ impl Cluster for Front {
         let mut filter = call.into_inner();
         // Which apps match would tell what their names are.
         if !filter.name.is_empty() && !confine(&user, &mut filter.user) {
-            return Ok(self.gate.answer(AppList::default()));
+            return Ok(self.gate.answer(AppList { apps: Vec::new(), last: true }));
         }
         let list = self.apps.list(filter).await?;
         let apps = list.apps.into_iter().map(|app| as_seen_by(&user, app)).collect();
-        Ok(self.gate.answer(AppList { apps }))
+        Ok(self.gate.answer(AppList { apps, ..list }))
     }
 
     async fn kill_app(&self, call: Call<AppRef>) -> Answer<AppStatus> {
