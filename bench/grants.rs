@@ -39,6 +39,8 @@ use crate::{
 const NODES: usize = 5_000;
 const TOP_NODES: usize = 10_000;
 const PAGE_CONTAINERS: u64 = 100_000;
+/// So that the nodes take little of the cores that they share with what is timed.
+const TOP_HEARTBEAT: Duration = Duration::from_secs(60);
 const NODE_CPUS: u64 = 32;
 const QUEUES: usize = 10;
 const MASTERS: usize = 100;
@@ -86,7 +88,7 @@ struct Master {
 }
 
 pub fn grants() {
-    on_cluster(NODES, async |load, _, manager| {
+    on_cluster(NODES, HEARTBEAT, async |load, _, manager| {
         load.measure("idle", manager).await;
         let pacer = spawn_local(load.clone().pace());
         load.measure("paced", manager).await;
@@ -99,7 +101,7 @@ pub fn grants() {
 
 /// With its output in a pipe, it fetches and formats every row.
 pub fn top() {
-    on_cluster(TOP_NODES, async |_, clew, _| {
+    on_cluster(TOP_NODES, TOP_HEARTBEAT, async |_, clew, _| {
         let mut samples = Samples::default();
         for _ in 0..10 {
             let mut command = clew.command("top", None);
@@ -114,7 +116,7 @@ pub fn top() {
 
 /// The web UI's pages, while one app holds a great many containers.
 pub fn pages() {
-    on_cluster(TOP_NODES, async |load, clew, _| {
+    on_cluster(TOP_NODES, HEARTBEAT, async |load, clew, _| {
         load.endless.set(true);
         (0..PAGE_CONTAINERS / BATCH).for_each(|_| load.masters.borrow_mut()[0].ask(Instant::now()));
         while load.tally.borrow().granted < PAGE_CONTAINERS {
@@ -129,13 +131,16 @@ pub fn pages() {
 }
 
 /// `work` is given the ResourceManager's pid, once the nodes have joined and the masters run.
-fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
+fn on_cluster(nodes: usize, heartbeat: Duration, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
     let (clew, authority) = (clew(), Authority::generate().unwrap());
     let listen: SocketAddr = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut config = clew_rm::Config::new(clew.path("rm"), clew.path("keys"), listen);
     config.web = Some(clew_rm::WebConfig::new((loopback(), 7480).into()));
+    let timeouts = &mut config.timeouts;
+    (timeouts.heartbeat, timeouts.node, timeouts.master) =
+        (heartbeat, timeouts.node.max(5 * heartbeat), timeouts.master.max(5 * heartbeat));
     config.queues = Some(clew.path("queues.toml"));
     let queue = |n| format!("[[queue]]\nname = 'q{n}'\nweight = {}\n", n + 1);
     clew.write("queues.toml", String::from_iter((0..QUEUES).map(queue)));
@@ -155,7 +160,7 @@ fn on_cluster(nodes: usize, work: impl AsyncFnOnce(Rc<Load>, &Clew, i32)) {
         tally: RefCell::default(),
     });
     LocalRuntime::new().unwrap().block_on(async {
-        spawn_local(load.clone().keep_time());
+        spawn_local(load.clone().keep_time(heartbeat));
         for node in 0..nodes {
             load.clone().join(node, &authority, &clew.path("node-keys")).await;
         }
@@ -293,8 +298,8 @@ impl Load {
     }
 
     /// Ends containers, and spreads everyone's heartbeats evenly.
-    async fn keep_time(self: Rc<Self>) {
-        let ticks = HEARTBEAT.as_millis() as usize;
+    async fn keep_time(self: Rc<Self>, heartbeat: Duration) {
+        let ticks = heartbeat.as_millis() as usize;
         let mut clock = interval(Duration::from_millis(1));
         for tick in (0..ticks).cycle() {
             let now = clock.tick().await;
