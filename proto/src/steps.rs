@@ -1,6 +1,6 @@
 //! Workflows: how their steps share one app, and say how far they are.
 
-use crate::v1::{Command, Progress, Step};
+use crate::v1::{Command, Progress, Step, step::State};
 
 const TASKS_PER_STEP: u64 = 1_000_000_000;
 
@@ -21,6 +21,28 @@ impl StepTask {
     /// By which nodes, logs and failures know it.
     pub fn index(self) -> u64 {
         (u64::from(self.step) * TASKS_PER_STEP).saturating_add(self.task)
+    }
+
+    /// As in "task 3", or in a workflow "task 3 of step NAME".
+    pub fn describe(index: u64, progress: Option<&Progress>) -> String {
+        let Self { step, task } = Self::of(index);
+        match progress.filter(|progress| progress.is_workflow()).map(|it| it.step(step)) {
+            None => format!("task {index}"),
+            Some(None) => format!("task {task} of step {step}"),
+            Some(Some(Step { name, tasks: 1, .. })) => format!("step {name}"),
+            Some(Some(Step { name, .. })) => format!("task {task} of step {name}"),
+        }
+    }
+}
+
+impl Step {
+    /// A master that is killed leaves its steps as they were.
+    pub fn state_in_words(&self, app_has_ended: bool) -> String {
+        match self.state() {
+            State::Running if app_has_ended => "cut short".into(),
+            State::Waiting if app_has_ended => "not run".into(),
+            state => state.as_str_name().to_lowercase(),
+        }
     }
 }
 

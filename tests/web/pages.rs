@@ -129,6 +129,17 @@ fn markup_in_names_logs_and_reports_stays_text() {
     ["#counters", "#phases", "#steps .remark"].into_iter().for_each(|card| shows(card, MARKUP));
     assert_eq!(browser.eval("document.querySelectorAll('#steps .step').length"), 2);
 
+    site.write(
+        "flow.toml",
+        "[steps.a]\nrun = 'echo first'\n[steps.b]\nneeds = 'a'\nrun = 'echo second; false'",
+    );
+    site.run("workflow run flow.toml").fails(1, &[]);
+    browser.open(&format!("{}/apps/3", site.url));
+    shows("#why", "Step b exited with code 1");
+    browser.click(".step.succeeded");
+    shows("#logs", "Log of step a");
+    assert_eq!(browser.sees(".log:has([data-task='a/0'])", "first").trim(), "first");
+
     browser.open(&format!("{}/apps?name={}", site.url, MARKUP.replace('&', "%26")));
     shows("#app-1", MARKUP);
     assert_eq!(browser.eval("document.querySelector('[name=name]').value"), MARKUP);

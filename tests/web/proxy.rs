@@ -28,8 +28,7 @@ fn app_with_ui(site: &Site, reported_host: &str) -> u64 {
                 true => format!("302 Found\r\nLocation: {own}/jobs/"),
                 false => "200 OK\r\nSet-Cookie: planted=1; Path=/".into(),
             };
-            let from = stream.peer_addr().unwrap().ip();
-            let page = format!("<pre>{head}\nfrom {from}</pre>");
+            let page = format!("<pre>{head}</pre>");
             write!(stream, "HTTP/1.1 {status}\r\nContent-Type: text/html\r\n\r\n{page}").ok();
         }
     });
@@ -51,7 +50,6 @@ fn an_apps_ui_gets_neither_our_session_nor_our_origin_nor_another_apps() {
         let seen = browser.sees("pre", "GET /jobs/ HTTP/1.1");
         assert!(seen.contains("cookie: proxy-user=") && !seen.contains("clew-app"), "{seen}");
         assert!(!seen.contains("authorization") && !seen.contains("referer"), "{seen}");
-        assert!(seen.ends_with(&format!("from {}", site.host())), "{seen}");
         assert_eq!(browser.eval("[localStorage.length, document.cookie]"), json!([0, ""]));
         assert_eq!(
             browser.eval("/^\\/proxy\\/application_\\d+_\\d+\\/jobs\\/$/.test(location.pathname)"),

@@ -1,6 +1,6 @@
 // Streams an app's output into the page's log. It is only ever text.
 
-/** @typedef {{task: number | null, kind: "out" | "err" | "note", text: string}} Piece */
+/** @typedef {{task: string | null, kind: "out" | "err" | "note", text: string}} Piece */
 /** @typedef {(path: string, options: RequestInit) => Promise<Response>} Call */
 
 /** Older output is dropped. */
@@ -57,7 +57,7 @@ async function read(response, view) {
 function append(view, pieces) {
   const atEnd = view.scrollTop + view.clientHeight >= view.scrollHeight - 24;
   for (const { task, kind, text } of pieces) {
-    const [last, label] = [view.lastElementChild, String(task ?? "")];
+    const [last, label] = [view.lastElementChild, task ?? ""];
     const plain = text.replace(ESCAPES, "");
     const goesOn = label && last?.className === kind && last.getAttribute("data-task") === label;
     if (goesOn && !last.textContent.endsWith("\n")) {

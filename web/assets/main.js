@@ -171,11 +171,11 @@ async function act(button) {
 
 document.addEventListener("click", (event) => {
   const target = /** @type {Element} */ (event.target).closest("a[href^='/'], [data-post]");
-  if (target instanceof HTMLButtonElement) void act(target);
+  if (target instanceof HTMLButtonElement) return void act(target);
   const plain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
-  if (target instanceof HTMLAnchorElement && plain) {
+  if (target && plain) {
     event.preventDefault();
-    void go(new URL(target.href));
+    void go(new URL(target.getAttribute("href") ?? "", location.href));
   }
 });
 

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use clew_client::{Followed, Output, Selection, Stream};
-use clew_proto::{AppId, Bytes, plural};
+use clew_proto::{AppId, Bytes, StepTask, plural, v1::Progress};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
@@ -40,12 +40,16 @@ const STREAMS: usize = 64;
 #[serde(default)]
 pub struct Choice {
     pub task: Option<u64>,
+    /// The number of a workflow's step.
+    pub step: Option<u32>,
     pub master: bool,
 }
 
 /// The latest output that has not been sent.
 #[derive(Default)]
 struct Tail {
+    /// The latest, for the names of a workflow's steps.
+    progress: Progress,
     pieces: VecDeque<Piece>,
     bytes: usize,
     skipped: u64,
@@ -91,7 +95,7 @@ pub async fn stream(
 async fn relay(
     visitor: &Visitor,
     app: u64,
-    Choice { task, master }: Choice,
+    Choice { task, step, master }: Choice,
     lines: &mpsc::Sender<Result<String, Infallible>>,
 ) {
     let selection = Selection { masters: master, task, follow: true, as_result: false };
@@ -116,6 +120,11 @@ async fn relay(
                     let most = Bytes(READ_BYTES);
                     break Some(format!("a page reads {most}; `clew logs {app}` has the rest"));
                 }
+                Ok(Some(Followed::Output(Output::Text { task, bytes, .. })))
+                    if step.is_some_and(|step| step != StepTask::of(task).step) =>
+                {
+                    tail.read += bytes.len() as u64;
+                }
                 Ok(Some(followed)) => tail.add(followed),
                 Ok(None) => break None,
                 Err(error) => break Some(error.to_string()),
@@ -134,12 +143,13 @@ fn too_wide(app: u64) -> String {
 impl Tail {
     fn add(&mut self, followed: Followed) {
         match followed {
-            Followed::Status(_) => {}
+            Followed::Status(status) => self.progress = status.progress.unwrap_or_default(),
             Followed::Output(Output::Text { task, stream, bytes }) => {
                 self.text(task, stream, bytes)
             }
             Followed::Output(Output::Cut { task, reason }) => {
-                self.note(format!("some output of task {task} is missing: {reason}"));
+                let task = StepTask::describe(task, Some(&self.progress));
+                self.note(format!("some output of {task} is missing: {reason}"));
             }
             Followed::Missing { tasks } => {
                 self.note(format!("the output of {} is gone", plural(tasks, "task")));
@@ -184,7 +194,14 @@ impl Tail {
             self.pieces.push_front(Piece { task: None, kind: "note", text });
         }
         self.bytes = 0;
-        let line = |Piece { task, kind, text }| json!({ "task": task, "kind": kind, "text": text });
+        let label = |index| match (StepTask::of(index), &self.progress) {
+            (StepTask { step, task }, progress) if progress.is_workflow() => {
+                let step = progress.step(step).map_or(step.to_string(), |it| it.name.clone());
+                format!("{step}/{task}")
+            }
+            _ => index.to_string(),
+        };
+        let line = |piece: Piece| json!({ "task": piece.task.map(label), "kind": piece.kind, "text": piece.text });
         self.pieces.drain(..).map(|piece| format!("{}\n", line(piece))).collect()
     }
 }

@@ -4,7 +4,7 @@
 //! the UI's session nor another app's pages. The UI hands the browser a pass for that host, which
 //! becomes a cookie that is good for that one app and is never passed on.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use axum::{
     body::Body,
@@ -18,6 +18,7 @@ use clew_proto::{AppId, Now, v1::Claims};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use maud::html;
+use nix::unistd::gethostname;
 use tokio::{
     net::{TcpSocket, TcpStream, lookup_host},
     time::timeout,
@@ -244,11 +245,15 @@ impl Target {
 }
 
 /// From the address of the ResourceManager at `own`, the only one that YARN's filter lets in.
-async fn dial(own: &str, address: &str) -> std::io::Result<TcpStream> {
-    let Ok(own) = own.parse::<SocketAddr>() else { return TcpStream::connect(address).await };
-    let Some(peer) = lookup_host(address).await?.find(|it| it.is_ipv4() == own.is_ipv4()) else {
-        return TcpStream::connect(address).await;
-    };
+async fn dial(own: &str, address: &str) -> io::Result<TcpStream> {
+    let Ok(mut own) = own.parse::<SocketAddr>() else { return TcpStream::connect(address).await };
+    let alike =
+        async |name: &str| lookup_host(name).await.ok()?.find(|it| it.is_ipv4() == own.is_ipv4());
+    let Some(peer) = alike(address).await else { return TcpStream::connect(address).await };
+    // For a loopback address, YARN puts that of the host's name.
+    if own.ip().is_loopback() {
+        own = alike(&format!("{}:0", gethostname()?.display())).await.unwrap_or(own);
+    }
     let socket = if own.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // It fails if the address is one that a router translates.
     socket.bind((own.ip(), 0).into()).ok();

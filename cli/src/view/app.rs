@@ -1,7 +1,7 @@
 //! Apps, for people.
 
 use clew_proto::{
-    Bytes, Cpus, Span, plural,
+    Bytes, Cpus, Span, StepTask, plural,
     v1::{AppStatus, Failure, Progress, exit::Cause, outcome},
 };
 
@@ -221,7 +221,7 @@ fn failures(app: &AppStatus) -> String {
 
 fn failure(failure: &Failure, progress: Option<&Progress>) -> String {
     let exit = failure.exit.clone().unwrap_or_default();
-    let who = failure.task.map_or("the master".into(), |task| steps::task(task, progress));
+    let who = failure.task.map_or("the master".into(), |task| StepTask::describe(task, progress));
     let tries =
         if failure.tries > 1 { format!(" (tried {} times)", failure.tries) } else { String::new() };
     let mut tail: Vec<_> = exit.stderr_tail.trim_end().lines().rev().take(TAIL_LINES).collect();

@@ -1,11 +1,11 @@
 //! A workflow's steps, for people.
 
 use clew_proto::{
-    Now, Span, StepTask,
+    Now, Span,
     v1::{Progress, Step, step::State},
 };
 
-use super::{Table, cluster, word};
+use super::{Table, cluster};
 
 /// Of those that a waiting step needs.
 const NAMES: usize = 3;
@@ -19,11 +19,7 @@ pub fn counts(progress: &Progress) -> String {
 pub fn list(progress: &Progress, ended_ms: Option<u64>) -> String {
     let (mut table, now) = (Table::default(), ended_ms.unwrap_or(Now::real().unix_ms));
     for step in &progress.steps {
-        let state = match step.state() {
-            State::Running if ended_ms.is_some() => "cut short".into(),
-            State::Waiting if ended_ms.is_some() => "not run".into(),
-            state => word(state.as_str_name()),
-        };
+        let state = step.state_in_words(ended_ms.is_some());
         let (tasks, time) = step.started_ms.map_or_else(Default::default, |started| {
             let time = Span::ms(step.ended_ms.unwrap_or(now).saturating_sub(started));
             (format!("{}/{} tasks", step.succeeded, step.tasks), time.to_string())
@@ -39,17 +35,6 @@ pub fn list(progress: &Progress, ended_ms: Option<u64>) -> String {
     match progress.steps.len() as u64 {
         listed if listed < all => table.section(&format!("Steps ({listed} of {all})")),
         _ => table.section("Steps"),
-    }
-}
-
-/// As in "task 3", or "task 3 of step NAME".
-pub fn task(index: u64, progress: Option<&Progress>) -> String {
-    let StepTask { step, task } = StepTask::of(index);
-    match progress.filter(|progress| progress.is_workflow()).map(|progress| progress.step(step)) {
-        None => format!("task {index}"),
-        Some(None) => format!("task {task} of step {step}"),
-        Some(Some(Step { name, tasks: 1, .. })) => format!("step {name}"),
-        Some(Some(Step { name, .. })) => format!("task {task} of step {name}"),
     }
 }
 

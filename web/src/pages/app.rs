@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use axum::extract::{Path, Query};
 use clew_client::Error;
 use clew_proto::{
-    AppId, Bytes, plural,
+    AppId, Bytes, StepTask, plural,
     v1::{
         AppFilter, AppStatus, ContainerFilter, ContainerStatus, Progress,
         cluster_client::ClusterClient,
@@ -39,10 +39,10 @@ pub async fn page(visitor: Visitor, Path(id): Path<u64>, Query(log): Query<Choic
         (title(&app))
         (why::explain(&app))
         #figures .tiles { (tiles(&app, &progress)) }
-        @if !progress.steps.is_empty() { (graph::card(&progress)) }
+        @if !progress.steps.is_empty() { (graph::card(&app, &progress)) }
         @if !progress.phases.is_empty() { (phases(&progress)) }
         @if !containers.is_empty() { (timeline::card(&app, &containers)) }
-        (logs(&app, &log))
+        (logs(&app, &progress, &log))
         #details .columns.uneven {
             @if !containers.is_empty() { (memory(&containers)) }
             (events(&app))
@@ -159,26 +159,33 @@ fn phases(progress: &Progress) -> Markup {
 }
 
 /// The script fills it.
-fn logs(app: &AppStatus, log: &Choice) -> Markup {
-    let task = log.task.map(|task| task.to_string()).unwrap_or_default();
-    let query = [("task", &*task), ("master", if log.master { "true" } else { "" })];
+fn logs(app: &AppStatus, progress: &Progress, log: &Choice) -> Markup {
+    let text = |number: Option<u64>| number.map(|it| it.to_string()).unwrap_or_default();
+    let (task, step) = (text(log.task), text(log.step.map(Into::into)));
+    let query =
+        [("task", &*task), ("step", &step), ("master", if log.master { "true" } else { "" })];
     let path = format!("/apps/{}", app.id);
+    let chosen = match (log.task, log.step.and_then(|number| progress.step(number))) {
+        (Some(task), _) => Some(StepTask::describe(task, Some(progress))),
+        (None, step) => step.map(|step| format!("step {}", step.name)),
+    };
     let tools = html! {
-        form action={ (path) "#logs" } {
-            input.short type="number" min="0" name="task" value=(task) placeholder="Task" aria-label="Show one task's log";
+        @if !progress.is_workflow() {
+            form action={ (path) "#logs" } {
+                input.short type="number" min="0" name="task" value=(task) placeholder="Task"
+                    aria-label="Show one task's log";
+            }
         }
         nav.choices aria-label="Whose log" {
-            (choice("All tasks", format!("{path}#logs"), !log.master && log.task.is_none()))
+            (choice("All tasks", format!("{path}#logs"), !log.master && chosen.is_none()))
             (choice("Master", format!("{path}?master=true#logs"), log.master))
         }
     };
-    let source = link(&format!("/api{path}/logs"), &query);
-    card(
-        "logs",
-        "Logs",
-        tools,
-        html! { .log data-log=(source) tabindex="0" role="log" aria-live="off" aria-label="Log" {} },
-    )
+    let view = html! {
+        .log.of-steps[progress.is_workflow()] data-log=(link(&format!("/api{path}/logs"), &query))
+            tabindex="0" role="log" aria-live="off" aria-label="Log" {}
+    };
+    card("logs", &chosen.map_or("Logs".into(), |whose| format!("Log of {whose}")), tools, view)
 }
 
 fn memory(containers: &[ContainerStatus]) -> Markup {

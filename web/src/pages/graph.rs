@@ -1,47 +1,57 @@
 //! A workflow's steps, each to the right of those that it needs.
 
 use clew_proto::{
-    Span, clip,
-    v1::{Progress, Step, step::State},
+    Now, Span, clip,
+    v1::{AppStatus, Progress, Step, step::State},
 };
 use maud::{Markup, html};
 
-use super::parts::{self, count, since};
+use super::parts::{self, count};
 use crate::readings::share;
 
 /// In pixels: a step's box, and the room that it takes with its margins.
 const BOX: (usize, usize) = (184, 56);
 const CELL: (usize, usize) = (232, 72);
+const GAP: usize = CELL.0 - BOX.0;
 const NAME_BYTES: usize = 22;
 
-pub fn card(progress: &Progress) -> Markup {
+pub fn card(app: &AppStatus, progress: &Progress) -> Markup {
     let steps = &progress.steps;
     let cells = lay_out(steps);
     let corner = |step: usize| (cells[step].0 * CELL.0 + 1, cells[step].1 * CELL.1 + 1);
     let (width, height) = (0..steps.len())
         .map(corner)
-        .fold((0, 0), |size, (x, y)| (size.0.max(x + BOX.0 + 1), size.1.max(y + BOX.1 + 1)));
+        .fold((0, 0), |size, (x, y)| (size.0.max(x + BOX.0 + 1), size.1.max(y + CELL.1)));
     let edge = |from: usize, to: usize| {
         let ((x1, y1), (x2, y2)) = (corner(from), corner(to));
-        let (x1, y1, y2) = (x1 + BOX.0, y1 + BOX.1 / 2, y2 + BOX.1 / 2);
-        // It bends in the last gap, and so passes behind the steps of one row only.
-        let (bend, middle) = (x2 - (CELL.0 - BOX.0), x2 - (CELL.0 - BOX.0) / 2);
-        format!("M{x1} {y1}H{bend}C{middle} {y1} {middle} {y2} {x2} {y2}")
+        let (start, end) = ((x1 + BOX.0, y1 + BOX.1 / 2), (x2, y2 + BOX.1 / 2));
+        let bend = |(x, from): (usize, usize), to: usize| {
+            format!("C{0} {from} {0} {to} {1} {to}", x + GAP / 2, x + GAP)
+        };
+        // One that skips a column runs between two rows, so that it seems to touch no other step.
+        let lane = y1 + (BOX.1 + CELL.1) / 2;
+        let route = match end.0 - start.0 {
+            GAP => bend(start, end.1),
+            _ => {
+                format!("{}H{}{}", bend(start, lane), end.0 - GAP, bend((end.0 - GAP, lane), end.1))
+            }
+        };
+        format!("M{} {}{route}", start.0, start.1)
     };
     let counts = progress.step_counts.iter().filter(|(_, number)| **number > 0);
     let counts: Vec<_> =
         counts.map(|(state, number)| format!("{} {state}", count(*number))).collect();
-    let hidden = progress.step_counts.values().sum::<u64>().saturating_sub(steps.len() as u64);
+    let hidden = progress.step_total().saturating_sub(steps.len() as u64);
     let tools = html! {
         span.faint { (counts.join(", ")) @if hidden > 0 { "; " (count(hidden)) " are not drawn" } }
     };
     let drawing = html! {
-        .graph tabindex="0" role="group" aria-label="The steps" {
-            svg width=(width) height=(height) role="list" {
+        .graph {
+            svg width=(width) height=(height) {
                 path.edge aria-hidden="true" d={ @for (to, step) in steps.iter().enumerate() {
                     @for from in needs(step, to) { (edge(from, to)) }
                 } } {}
-                @for (place, step) in steps.iter().enumerate() { (draw(step, corner(place))) }
+                @for (place, step) in steps.iter().enumerate() { (draw(app, step, corner(place))) }
             }
         }
         @for step in steps.iter().filter(|step| step.state() == State::Failed) {
@@ -51,16 +61,16 @@ pub fn card(progress: &Progress) -> Markup {
     parts::card("steps", "Steps", tools, drawing)
 }
 
-fn draw(step: &Step, (x, y): (usize, usize)) -> Markup {
-    let (mut name, state) = (step.name.clone(), step.state().as_str_name().to_lowercase());
+/// It links to the step's log.
+fn draw(app: &AppStatus, step: &Step, (x, y): (usize, usize)) -> Markup {
+    let (mut name, state) = (step.name.clone(), step.state_in_words(app.ended_ms.is_some()));
     clip(&mut name, NAME_BYTES);
-    let time = step.started_ms.map(|started| match step.ended_ms {
-        Some(ended) => Span::ms(ended.saturating_sub(started)),
-        None => since(started),
-    });
+    let end_ms = step.ended_ms.or(app.ended_ms).unwrap_or(Now::real().unix_ms);
+    let time = step.started_ms.map(|started| Span::ms(end_ms.saturating_sub(started)));
     let done = share(step.succeeded, step.tasks).min(1.0);
     html! {
-        g class={ "step " (state) } transform={ "translate(" (x) " " (y) ")" } role="listitem" {
+        a class={ "step " (state) } transform={ "translate(" (x) " " (y) ")" }
+            href={ "/apps/" (app.id) "?step=" (step.number) "#logs" } {
             title { (step.name) ": " (state) @if !step.message.is_empty() { ", " (step.message) } }
             rect.box width=(BOX.0) height=(BOX.1) rx="8" {}
             circle cx="16" cy="19" r="4" {}
@@ -103,7 +113,9 @@ mod tests {
         let needs: [&[u32]; 5] = [&[], &[0], &[0], &[1, 2], &[4, 99]];
         let steps = needs.map(|needs| Step { needs: needs.into(), ..Step::default() });
         assert_eq!(lay_out(&steps), [(0, 0), (1, 0), (1, 1), (2, 0), (0, 1)]);
-        let drawn = card(&Progress { steps: steps.into(), ..Progress::default() }).into_string();
-        assert_eq!((drawn.matches("listitem").count(), drawn.matches('C').count()), (5, 4));
+        let drawn =
+            card(&AppStatus::default(), &Progress { steps: steps.into(), ..Progress::default() })
+                .into_string();
+        assert_eq!((drawn.matches("<a ").count(), drawn.matches('C').count()), (5, 4));
     }
 }

@@ -170,8 +170,9 @@ pub fn peak_memory(container: &ContainerStatus) -> Option<u64> {
 pub fn memory_gauge(used: Option<u64>, asked: u64) -> Markup {
     let part = share(used.unwrap_or(0), asked);
     let class = if part >= 0.9 { "failed" } else { "memory" };
-    let used = used.map_or("?".into(), |used| Bytes(used).to_string());
-    gauge(class, part, format!("{used} of {}", Bytes(asked)))
+    let text =
+        used.map_or("not measured".into(), |it| format!("{} of {}", Bytes(it), Bytes(asked)));
+    gauge(class, part, text)
 }
 
 /// `place` heads the column that `locate` fills.

@@ -1,7 +1,7 @@
 //! Why an app waits or has failed, and what its user can do about it.
 
 use clew_proto::{
-    Bytes,
+    Bytes, StepTask,
     v1::{AppStatus, Exit, Failure, Waiting, exit::Cause, outcome},
 };
 use maud::{Markup, html};
@@ -17,7 +17,7 @@ pub fn in_brief(app: &AppStatus) -> String {
     };
     match outcome.failures.first() {
         Some(failure) => {
-            format!("{} {}", who_failed(failure), failure.exit.clone().unwrap_or_default())
+            format!("{} {}", who_failed(app, failure), failure.exit.clone().unwrap_or_default())
         }
         None => outcome.message.clone(),
     }
@@ -33,7 +33,7 @@ pub fn explain(app: &AppStatus) -> Markup {
                 @if !outcome.message.is_empty() { p.message { (outcome.message) } }
                 @for each in &outcome.failures { (failure(app, each)) }
                 @let exit = outcome.failures.first().and_then(|it| Some((it.task, it.exit.as_ref()?)));
-                @if let Some((task, exit)) = exit { (advice(task.is_some(), exit)) }
+                @if let Some((task, exit)) = exit { (advice(app, task.is_some(), exit)) }
             }
         } @else if !app.waiting.is_empty() {
             section #why .notice.waiting {
@@ -64,8 +64,11 @@ fn who_waits(waiting: &Waiting) -> String {
     }
 }
 
-fn who_failed(failure: &Failure) -> String {
-    failure.task.map_or("The master".into(), |task| format!("Task {task}"))
+fn who_failed(app: &AppStatus, failure: &Failure) -> String {
+    let describe = |task| StepTask::describe(task, app.progress.as_ref());
+    let mut who = failure.task.map_or("the master".into(), describe);
+    who[..1].make_ascii_uppercase();
+    who
 }
 
 fn failure(app: &AppStatus, failure: &Failure) -> Markup {
@@ -73,7 +76,7 @@ fn failure(app: &AppStatus, failure: &Failure) -> Markup {
     let log = failure.task.map_or("master=true".into(), |task| format!("task={task}"));
     html! {
         .failure {
-            h3 { (who_failed(failure)) " " (exit) }
+            h3 { (who_failed(app, failure)) " " (exit) }
             p.faint {
                 "On " (node_link(&failure.node))
                 @if failure.tries > 1 { ", after " (failure.tries) " tries" }
@@ -84,8 +87,14 @@ fn failure(app: &AppStatus, failure: &Failure) -> Markup {
     }
 }
 
-fn advice(of_task: bool, exit: &Exit) -> Markup {
+fn advice(app: &AppStatus, of_task: bool, exit: &Exit) -> Markup {
+    let in_workflow = app.progress.as_ref().is_some_and(|progress| progress.is_workflow());
     let advice = match exit.cause() {
+        Cause::OutOfMemory if of_task && in_workflow => html! {
+            "Give the step more " code { "memory" } ", and run the workflow again with "
+            code { "--resume" } "."
+        },
+        _ if in_workflow => return html! {},
         Cause::OutOfMemory if of_task => {
             // It was stopped at its limit, so how much it needs is not known.
             let mib = (exit.limit.unwrap_or(0) >> 20).saturating_mul(2).max(1);
