@@ -7,13 +7,13 @@ use nix::sys::signal::Signal::SIGKILL;
 
 use super::*;
 
-const QUEUES: &str = "[queue.default]\n[queue.batch]\n";
+const QUEUES: const QUEUES: &str = "[queue.default]\n[queue.batch]\n";str = "queue = [{ name = \"default\" }, { name = \"batch\" }]";
 
 /// Runs a script, which finds the scratch directory in `$HERE`.
 fn shell(cluster: &Dev, options: &str, script: &str) -> Running {
     cluster.write("script.sh", script);
     let words = format!(
-        "-jar {} -shell_script script.sh -shell_env HERE={} -master_memory 512 {options}",
+        "-jar {0} -shell_command bash -shell_args {1}/script.sh -shell_env HERE={1} -master_memory 512 {options}",
         hadoop_jar("hadoop-yarn-applications-distributedshell"),
         cluster.scratch.path().display()
     );

@@ -47,6 +47,11 @@ impl Hdfs {
             fs::write(dir.path().join(file), &site).unwrap();
         }
 
+        // The servers insist on their pages' folders, which Maven's jars lack.
+        for pages in ["hdfs", "datanode", "static"] {
+            fs::create_dir_all(dir.path().join("webapps").join(pages)).unwrap();
+        }
+
         let namenode = |words| java(dir.path(), "head", "hdfs.server.namenode.NameNode", words);
         namenode("-format").wait().ok();
         let datanode = |host: &&str| java(dir.path(), host, "hdfs.server.datanode.DataNode", "");
