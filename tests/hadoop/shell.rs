@@ -7,7 +7,7 @@ use nix::sys::signal::Signal::SIGKILL;
 
 use super::*;
 
-const QUEUES: const QUEUES: &str = "[queue.default]\n[queue.batch]\n";str = "queue = [{ name = \"default\" }, { name = \"batch\" }]";
+const QUEUES: &str = r#"queue = [{ name = "default" }, { name = "batch" }]"#;
 
 /// Runs a script, which finds the scratch directory in `$HERE`.
 fn shell(cluster: &Dev, options: &str, script: &str) -> Running {
@@ -107,8 +107,8 @@ fn distributed_shell_rides_out_restarts_and_leaves_nothing_on_the_nodes() {
     cluster.write("go", "");
     let work = cluster.home("node-1").join("work");
     wait_until("their ends", || fs::read_dir(&work).unwrap().count() == 2);
-    cluster.restart("node-1");
     cluster.restart("resourcemanager-1");
+    cluster.restart("node-1");
 
     succeeds(&cluster, client);
     assert_eq!(cluster.run("logs 1").stdout.matches("in a file\n").count(), 5);

@@ -88,6 +88,26 @@ mod root {
     use clew_proto::v1::Account;
 
     use super::*;
+    use crate::site::{NOBODY, Site};
+
+    #[test]
+    #[ignore = "needs root"]
+    fn an_apps_directory_is_shared_read_by_the_nodes_group_and_removed_with_the_app() {
+        const NODE: u32 = 61000;
+        let site = Site::new(Mode::Subreaper, "");
+        std::os::unix::fs::chown(&site.dir, Some(NODE), Some(NODE)).unwrap();
+        let (mut node, shared) =
+            (Node::at(site), |it: &mut clew_proto::v1::Launch| it.app_dir = true);
+        node.output("touch $CLEW_APP_DIR/left", shared);
+        let modes = node.output("cd $CLEW_APP_DIR; stat -c '%a %u %g' . left", shared);
+        assert_eq!(modes, format!("2750 {NOBODY} {NODE}\n644 {NOBODY} {NODE}\n"));
+
+        node.reconnect();
+        assert_eq!(node.hello.app_dirs, [1]);
+        node.send(Order::Retire(1));
+        let dir = clew_launcher::layout::app_dir(&node.site.dir, clew_proto::AppId(1));
+        clew_test_support::wait_until("its removal", || !dir.exists());
+    }
 
     #[test]
     #[ignore = "needs root and keyrings"]
