@@ -84,7 +84,7 @@ fn the_yarn_command_shows_and_steers_an_app() {
     has(&yarn(&cluster, "queue -status batch"), &["Queue Path : root.batch", "State : RUNNING"]);
 
     has(&yarn(&cluster, &format!("application -kill {app}")), &["Killing application"]);
-    assert_eq!(cluster.json("app wait 1")["state"], "KILLED");
+    cluster.run("app wait 1").fails(143, &["killed by root"]);
 }
 
 #[test]
