@@ -48,6 +48,12 @@ pub fn completed(id: ContainerId, exit: &Exit) -> ContainerStatus {
     }
 }
 
+/// An end of which only the status has outlasted a failover.
+pub fn recalled(id: ContainerId, status: i32) -> ContainerStatus {
+    let diagnostics = Some("The container ended before a failover; see `clew logs`.".into());
+    ContainerStatus { exit_status: Some(status), diagnostics, ..released(id) }
+}
+
 pub fn released(id: ContainerId) -> ContainerStatus {
     let exit = Exit::new(Cause::Cancelled, "its master released it");
     ContainerStatus { exit_status: Some(ABORTED), ..completed(id, &exit) }

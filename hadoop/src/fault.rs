@@ -55,8 +55,10 @@ impl Fault {
         Self::new("security.AccessControlException", message)
     }
 
+    /// It ends the connection.
     pub fn bad_token(message: impl Into<String>) -> Self {
-        Self::new("security.token.SecretManager$InvalidToken", message)
+        let fault = Self::new("security.token.SecretManager$InvalidToken", message);
+        Self { detail: Detail::Unauthorized, ..fault }
     }
 
     /// The client has broken the protocol.

@@ -45,6 +45,11 @@ pub struct MasterCaller {
 }
 
 impl UserCaller {
+    /// From claims that have been proved.
+    pub fn of(Claims { user, admin, id, voucher, expires_ms, .. }: Claims) -> Self {
+        Self { name: user, admin, token: id, voucher, expires_ms }
+    }
+
     /// Whether the caller may kill, or read the logs of, an app of `owner`.
     pub fn acts_for(&self, owner: &str) -> bool {
         self.admin || self.name == owner
@@ -141,9 +146,7 @@ impl TokenVerifier {
             Claims { join: true, .. } => {
                 Err(Status::permission_denied("a join token is good only for `clew join`"))
             }
-            Claims { attempt: None, user, admin, id, voucher, expires_ms, .. } => {
-                Ok(UserCaller { name: user, admin, token: id, voucher, expires_ms })
-            }
+            claims @ Claims { attempt: None, .. } => Ok(UserCaller::of(claims)),
             _ => Err(Status::permission_denied("this call needs a user's token, not a master's")),
         }
     }

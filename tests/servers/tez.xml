@@ -20,7 +20,7 @@
     <dependency>
       <groupId>org.apache.pig</groupId>
       <artifactId>pig</artifactId>
-      <version>0.18.0</version>
+      <version>0.17.0</version>
       <exclusions><exclusion><groupId>org.apache.hadoop</groupId><artifactId>*</artifactId></exclusion></exclusions>
     </dependency>
   </dependencies>

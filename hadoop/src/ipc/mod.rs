@@ -10,7 +10,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use clew_net::{Audit, Deed, Seat, Seats};
-use clew_proto::v1::Claims;
+use clew_proto::{Now, v1::Claims};
 use prost::Message;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
@@ -33,10 +33,11 @@ use crate::{
 };
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
-/// For the next call, or for a client to read its answer. Clients ping each minute.
+/// For the next call, or for a client to read its answer.
 const IDLE: Duration = Duration::from_mins(5);
 /// Of one address until they prove who they are, and then of one user.
 const CONNECTIONS: usize = 1024;
+const MASTERS_CONNECTIONS: usize = 128;
 /// Of a gateway's `refusals.log`, with its older files.
 pub const AUDIT_BYTES: u64 = 16 << 20;
 const SASL_AUTH: u8 = 0xDF;
@@ -53,7 +54,7 @@ pub trait Service: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<u8>, Fault>> + Send;
 
     /// The claims have been proved.
-    fn admit(&self, claims: Claims) -> Result<Self::Caller, Fault>;
+    fn admit(&self, claims: Claims) -> impl Future<Output = Result<Self::Caller, Fault>> + Send;
 
     fn call(
         &self,
@@ -165,9 +166,17 @@ async fn greet<S: Service>(
     let password = service.password(&response.identifier, &claims).await?;
     let forged = || Fault::bad_token("this cluster did not issue the token");
     let (proof, seal) = response.verify(&password).ok_or_else(forged)?;
-    let crowded = || Fault::standby(format!("the user has {CONNECTIONS} connections open here"));
-    let seat = seats.take(format!("user {}", claims.user), CONNECTIONS).ok_or_else(crowded)?;
-    let caller = service.admit(claims)?;
+    if claims.expires_ms.is_some_and(|expiry| expiry <= Now::real().unix_ms) {
+        Err(Fault::bad_token("the token has expired"))?;
+    }
+    // By app, so that the token of one that has ended cannot crowd out its user's others.
+    let (holder, limit) = match claims.attempt {
+        Some(of) => (format!("the master of app {}", of.app), MASTERS_CONNECTIONS),
+        None => (format!("user {}", claims.user), CONNECTIONS),
+    };
+    let crowded = Fault::not_ready(format!("{holder} has {limit} connections open here"));
+    let caller = service.admit(claims).await?;
+    let seat = seats.take(holder, limit).ok_or(crowded)?;
     let done = Sasl { state: Some(State::Success.into()), token: proof.into(), offers: vec![] };
     frames.write(&success(SASL_CALL), Some(&done.encode_to_vec())).await?;
     frames.seal = Some(seal);
@@ -179,17 +188,20 @@ async fn serve_call<S: Service>(
     service: &S,
     caller: &S::Caller,
 ) -> Result<(), End> {
-    let mut frame = frames.read().await?;
-    let RequestHeader { call: id, client } = take(&mut frame)?;
-    // A ping, or the connection's context, whose user's name proves nothing.
-    if id < 0 {
-        return Ok(());
-    }
+    let (id, client, mut frame) = loop {
+        let mut frame = frames.read().await?;
+        let RequestHeader { call, client } = take(&mut frame)?;
+        // Else it is a ping, or the connection's context, whose user's name proves nothing.
+        if call >= 0 {
+            break (call, client, frame);
+        }
+    };
     let MethodHeader { method, protocol } = take(&mut frame)?;
     let protocol = protocol.trim_start_matches(PROTOCOLS).to_owned();
     let call = Call { protocol, method, request: take_bytes(&mut frame)? };
     let (header, body) = match service.call(caller, call).await {
         Ok(body) => (success(id), Some(body)),
+        Err(fault) if fault.detail == Detail::Unauthorized => return Err(fault.into()),
         Err(fault) => (failure(id, Status::Error, fault), None),
     };
     Ok(frames.write(&ResponseHeader { client, ..header }, body.as_deref()).await?)

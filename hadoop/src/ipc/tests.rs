@@ -21,7 +21,7 @@ impl Service for Echo {
         Ok(PASSWORD.into())
     }
 
-    fn admit(&self, _: Claims) -> Result<(), Fault> {
+    async fn admit(&self, _: Claims) -> Result<(), Fault> {
         Ok(())
     }
 

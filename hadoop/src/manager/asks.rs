@@ -5,7 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clew_proto::v1::{Ask, Placement, Resources};
+use clew_proto::{
+    limits::{Invalid, require, require_size},
+    v1::{Ask, Placement, Refusal, Resources},
+};
+use prost::Message;
 
 use super::directory::Nodes;
 use crate::{
@@ -18,8 +22,13 @@ use crate::{
 /// Of an ask's hosts, its racks, and the blacklist. With them it stays within an ask's size.
 const PLACES: usize = 250;
 /// Of one session. Past either it starts anew, with only what is still wanted.
-const KEYS: usize = 60_000;
-const ROWS: usize = 1_000_000;
+const KEYS: usize = 50_000;
+const ROWS: usize = 200_000;
+/// Of one call.
+const ROWS_PER_CALL: usize = 50_000;
+const NAME_BYTES: usize = 256;
+/// Of the asks that one call sends. The rest go with the next.
+const REPORT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -35,6 +44,7 @@ pub struct Asks {
     rows: usize,
     blacklist: BTreeSet<String>,
     changed: BTreeSet<u32>,
+    refused: BTreeMap<u32, String>,
     /// The sum of the wishes' `total - delivered`.
     pub outstanding: u64,
 }
@@ -61,6 +71,10 @@ impl Asks {
         sizing: &Sizing,
         nodes: &Nodes,
     ) -> Result<Vec<Ask>, Fault> {
+        check(request)?;
+        if self.wishes.len() > KEYS || self.rows > ROWS {
+            return Err(Fault::unregistered());
+        }
         // All are checked first, as a master repeats the whole of a call that failed.
         let size = |row: &ResourceRequest| match row.count {
             ..=0 => Ok(None),
@@ -77,14 +91,33 @@ impl Asks {
             let waiting = (0..).zip(&self.wishes).filter(|(_, wish)| wish.total > wish.delivered);
             self.changed.extend(waiting.map(|(id, _)| id));
         }
-        if self.wishes.len() > KEYS || self.rows > ROWS {
-            return Err(Fault::unregistered());
+        if let Some((&id, reason)) = self.refused.first_key_value() {
+            // MapReduce gives up on the first of these, and tries the second again.
+            let labelled = !self.wishes[id as usize].label.is_empty();
+            let class =
+                if labelled { "InvalidLabelResourceRequest" } else { "InvalidResourceRequest" };
+            return Err(Fault::yarn(class, reason));
         }
         let avoid: Vec<_> =
             self.blacklist.iter().flat_map(|host| nodes.on(host)).take(PLACES).collect();
-        let changed = std::mem::take(&mut self.changed).into_iter();
-        let asks = changed.map(|id| self.wishes[id as usize].ask(id, &avoid, nodes));
-        Ok(asks.filter(|ask| ask.resources != Some(Resources::default())).collect())
+        let (mut asks, mut bytes) = (Vec::new(), 0);
+        while bytes < REPORT_BYTES
+            && let Some(id) = self.changed.pop_first()
+        {
+            let ask = self.wishes[id as usize].ask(id, &avoid, nodes);
+            bytes += ask.encoded_len();
+            asks.extend(Some(ask).filter(|ask| ask.resources != Some(Resources::default())));
+        }
+        Ok(asks)
+    }
+
+    /// The leader has dropped the ask. Every call fails until the master changes it, as it would
+    /// otherwise wait for ever.
+    pub fn refuse(&mut self, Refusal { ask, reason }: Refusal) {
+        if let Some(wish) = self.wishes.get_mut(ask as usize) {
+            (wish.total, wish.delivered) = (wish.total.saturating_sub(wish.delivered), 0);
+            self.refused.extend((wish.total > 0).then_some((ask, reason)));
+        }
     }
 
     /// A container of this ask, on this host, is given to the master.
@@ -115,11 +148,15 @@ impl Asks {
         self.rows -= wish.hosts.len() + wish.racks.len();
         match row.place.as_str() {
             "*" => {
+                let before = (wish.total, wish.size.clone(), wish.label.clone());
                 self.outstanding -= wish.total.saturating_sub(wish.delivered);
                 self.outstanding += u64::from(count);
                 (wish.total, wish.strict) = (wish.delivered + u64::from(count), !relax);
                 if let Some(size) = size {
                     (wish.size, wish.label) = (size, row.label.trim().to_owned());
+                }
+                if before != (wish.total, wish.size.clone(), wish.label.clone()) {
+                    self.refused.remove(&id);
                 }
             }
             rack if rack.starts_with('/') => {
@@ -160,6 +197,16 @@ pub fn constraints(label: &str) -> Vec<String> {
     [node::LABEL, label].into_iter().filter(|it| !it.is_empty()).map(str::to_owned).collect()
 }
 
+fn check(request: &Allocate) -> Result<(), Invalid> {
+    let listed = || request.blacklist.iter().flat_map(|list| list.add.iter().chain(&list.remove));
+    require(request.asks.len() + listed().count() <= ROWS_PER_CALL, || {
+        format!("a call may have at most {ROWS_PER_CALL} requests and blacklisted hosts")
+    })?;
+    let mut names = request.asks.iter().flat_map(|row| [&row.place, &row.label]).chain(listed());
+    names
+        .try_for_each(|name| require_size("the name of a place or a label", name.len(), NAME_BYTES))
+}
+
 fn set(counts: &mut BTreeMap<String, u32>, place: &str, count: u32) {
     match count {
         0 => counts.remove(place),
@@ -173,6 +220,23 @@ mod tests {
     use crate::wire::{Priority, Resource};
 
     fn update(asks: &mut Asks, rows: &[(&str, i32, bool)]) -> Vec<Ask> {
+        try_update(asks, rows).unwrap()
+    }
+
+    #[test]
+    fn a_refusal_is_repeated_until_the_ask_changes_and_a_long_name_is_refused() {
+        let mut asks = Asks::default();
+        update(&mut asks, &[("*", 2, true)]);
+        asks.refuse(Refusal { ask: 0, reason: "no node".into() });
+        for rows in [&[][..], &[("*", 2, true)]] {
+            assert_eq!(try_update(&mut asks, rows).unwrap_err().message, "no node");
+        }
+        assert_eq!(update(&mut asks, &[("*", 0, true)])[0].total, 0);
+        let long = try_update(&mut asks, &[(&"x".repeat(257), 1, true)]);
+        assert!(long.unwrap_err().message.contains("the limit is 256 B"));
+    }
+
+    fn try_update(asks: &mut Asks, rows: &[(&str, i32, bool)]) -> Result<Vec<Ask>, Fault> {
         let row = |&(place, count, relax): &(&str, i32, bool)| ResourceRequest {
             priority: Some(Priority { value: 20 }),
             place: place.into(),
@@ -183,7 +247,7 @@ mod tests {
         };
         let request = Allocate { asks: rows.iter().map(row).collect(), ..Allocate::default() };
         let sizing = Sizing { step_mib: 1024, maximum: Resources::new(4096, 4000) };
-        asks.update(&request, &sizing, &Nodes::default()).unwrap()
+        asks.update(&request, &sizing, &Nodes::default())
     }
 
     #[test]

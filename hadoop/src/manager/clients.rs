@@ -5,6 +5,7 @@ use std::sync::Arc;
 use clew_client::{Client, Error};
 use clew_proto::{
     AppId,
+    limits::require,
     v1::{AppFilter, AppStatus, QueueStatus, app_status},
 };
 use tonic::Code;
@@ -14,6 +15,7 @@ use crate::{fault::Fault, ipc::Call, resources, wire::*};
 
 /// The newest apps that a listing looks through.
 const LISTED_APPS: usize = 10_000;
+const QUERY_WORDS: usize = 100;
 const OWN_SCOPE: i32 = 2;
 
 pub(super) struct User<'a> {
@@ -78,6 +80,12 @@ impl User<'_> {
     }
 
     async fn list(&self, query: AppQuery) -> Result<AppReports, Fault> {
+        let AppQuery { kinds, users, queues, tags, states, .. } = &query;
+        let words = || [kinds, users, queues, tags].into_iter().flatten();
+        require(
+            words().count() + states.len() <= QUERY_WORDS && words().all(|it| it.len() <= 256),
+            || format!("a query may have at most {QUERY_WORDS} words, of up to 256 bytes"),
+        )?;
         let user = if query.scope == OWN_SCOPE { self.name.into() } else { String::new() };
         let ended = [AppState::Finished, AppState::Failed, AppState::Killed].map(i32::from);
         let live = !query.states.is_empty() && !query.states.iter().any(|it| ended.contains(it));

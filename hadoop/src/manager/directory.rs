@@ -64,10 +64,9 @@ impl Nodes {
         for status in all {
             let port = status.labels.get(node::LABEL).and_then(|port| port.parse().ok());
             let Some(id) = port.map(|port| node::id(&status.address, port)) else { continue };
-            if let Some(capacity) =
-                status.capacity.as_ref().filter(|_| status.state() != State::Lost)
-            {
-                nodes.present += 1;
+            nodes.present += usize::from(status.state() != State::Lost);
+            // A lost node counts, or an app would fail while the one that it needs reboots.
+            if let Some(capacity) = &status.capacity {
                 let most = &mut nodes.maximum;
                 most.memory_mib = most.memory_mib.max(capacity.memory_mib);
                 most.cpu_millis = most.cpu_millis.max(capacity.cpu_millis);

@@ -22,10 +22,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use super::{
-    Caller, Gateway,
-    session::{self, Session},
-};
+use super::{Caller, Gateway, holdings::Holdings, session::Session};
 use crate::{
     fault::Fault,
     ipc::Call,
@@ -35,6 +32,7 @@ use crate::{
 
 /// A master that has asked for containers waits this long for them, which spares it a heartbeat.
 const GRANT_PATIENCE: Duration = Duration::from_millis(50);
+const HEADROOM_LIFE: Duration = Duration::from_secs(1);
 const FINISH_PATIENCE: Duration = Duration::from_secs(5);
 /// A master that makes no call for this long is no longer spoken for. It is YARN's default.
 const SILENCE: Duration = Duration::from_mins(10);
@@ -58,6 +56,8 @@ struct Turn {
     last: Allocated,
     progress: Progress,
     queue: String,
+    /// When the headroom was.
+    measured: Option<Instant>,
     priority: i32,
 }
 
@@ -84,20 +84,21 @@ impl Gateway {
         of: AttemptClaim,
         request: Register,
     ) -> Result<Registered, Fault> {
-        let mut stream = self.attend(caller, MasterRegistration::default()).await?;
+        // Asking for none cancels the grants that the master has not used yet.
+        let live = self.line(of).map(|line| line.session.borrow().held.clone());
+        let mut stream =
+            self.attend(caller, live.iter().flat_map(Holdings::running).collect()).await?;
         let welcome = stream.2.welcome.clone().unwrap_or_default();
-        let held = session::recall(welcome.checkpoint(), of.attempt);
-        if !held.is_empty() {
+        let recalled = live.is_none();
+        let held = live.unwrap_or_else(|| Holdings::recall(welcome.checkpoint(), of.attempt));
+        if recalled && !held.running().is_empty() {
             // Only now is it known which ends to ask for.
-            let held = held.keys().copied().collect();
-            stream = self
-                .attend(caller, MasterRegistration { held, resumed: true, nodes: vec![] })
-                .await?;
+            stream = self.attend(caller, held.running()).await?;
         }
         let (reports, news, first) = stream;
         // Beyond any checkpoint that an earlier session still has on its way to the store.
         let serial = first.checkpointed.unwrap_or_default().max(Now::real().unix_ms) + 1;
-        let mut session = Session::new(self.ids, caller.claims.clone(), held, serial);
+        let mut session = Session::new(self.ids, caller.claims.clone(), held.resume(serial));
         session.hear(first);
 
         let app = caller.client.app(AppId(of.app)).await?;
@@ -112,6 +113,7 @@ impl Gateway {
             last: Allocated::default(),
             progress,
             queue: app.queue.clone(),
+            measured: None,
             priority: app.priority,
         };
         let nodes = self.directory.nodes(&session.nodes()).await?;
@@ -170,13 +172,20 @@ impl Gateway {
         }
 
         // All that can fail comes before the news is taken.
-        let headroom = headroom(caller, &turn.queue).await?;
         let named = line.session.borrow().nodes();
         let nodes = self.directory.nodes(&named).await?;
         let news = line.with(|session| session.respond(&nodes));
+        // A refusal here, as of a user's rate of calls, must not reach the master.
+        let changed = !(news.granted.is_empty() && news.completed.is_empty());
+        if (changed || turn.measured.is_none_or(|at| at.elapsed() > HEADROOM_LIFE))
+            && let Ok(room) = headroom(caller, &turn.queue).await
+        {
+            (turn.last.headroom, turn.measured) =
+                (resources::to_yarn(Some(&room)), Some(Instant::now()));
+        }
         turn.last = Allocated {
             response_id: next(request.response_id),
-            headroom: resources::to_yarn(Some(&headroom)),
+            headroom: turn.last.headroom.take().or(resources::to_yarn(None)),
             nodes: nodes.present as i32,
             priority: Some(Priority { value: turn.priority }),
             ..news
@@ -207,7 +216,8 @@ impl Gateway {
     }
 
     /// Opens a stream as the master, and waits for its welcome.
-    async fn attend(&self, caller: &Caller, register: MasterRegistration) -> Result<Stream, Fault> {
+    async fn attend(&self, caller: &Caller, held: Vec<u64>) -> Result<Stream, Fault> {
+        let register = MasterRegistration { held, ..MasterRegistration::default() };
         let (reports, outgoing) = mpsc::unbounded_channel();
         reports.send(MasterReport { register: Some(register), ..MasterReport::default() }).ok();
         let opened = async {

@@ -6,6 +6,7 @@
 mod asks;
 mod clients;
 mod directory;
+mod holdings;
 mod masters;
 pub mod reports;
 mod session;
@@ -14,7 +15,7 @@ mod submission;
 use std::{path::Path, sync::Arc};
 
 use clew_client::Client;
-use clew_net::{Audit, ticket_secret};
+use clew_net::{Audit, UserCaller, ticket_secret};
 use clew_proto::v1::Claims;
 use clew_rm::{HadoopConfig, Inside};
 use tokio::net::TcpListener;
@@ -57,7 +58,10 @@ impl Service for Gateway {
         Ok(ticket_secret(&self.inside.tokens.sign(claims)).into())
     }
 
-    fn admit(&self, claims: Claims) -> Result<Caller, Fault> {
+    async fn admit(&self, claims: Claims) -> Result<Caller, Fault> {
+        // A standby has no roster, and serves no call. Each call is checked again at the leader.
+        let user = UserCaller::of(claims.clone());
+        self.inside.roster(|roster| user.check(roster)).await.unwrap_or(Ok(()))?;
         let client = client(&self.inside, &Claims { attempt: None, ..claims.clone() });
         Ok(Caller { claims, client })
     }

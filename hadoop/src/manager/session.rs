@@ -1,10 +1,7 @@
 //! What a master has been told and is yet to be, without sockets or a clock. The leader pushes
 //! news, and a YARN master polls for it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
 
 use clew_proto::v1::{
     AttemptClaim, Checkpoint, Claims, ContainerEnd, Grant, MasterNews, MasterReport, NodeStatus,
@@ -15,6 +12,7 @@ use prost::Message;
 use super::{
     asks::{Asks, Key},
     directory::Nodes,
+    holdings::Holdings,
     reports,
 };
 use crate::{
@@ -23,14 +21,9 @@ use crate::{
     resources::{self, Sizing},
     tokens,
     wire::{
-        self, AboutContainer, Allocate, Allocated, Held, NodeToken, Preemption, Priority,
-        preemption,
+        self, AboutContainer, Allocate, Allocated, NodeToken, Preemption, Priority, preemption,
     },
 };
-
-const FORMAT: u32 = 1;
-/// As many fit in a checkpoint. The ends of later ones can be lost in a failover.
-const SAVED_CONTAINERS: usize = 150_000;
 
 pub struct Session {
     ids: Ids,
@@ -40,53 +33,28 @@ pub struct Session {
     /// The nodes for which the master has a token.
     introduced: BTreeSet<String>,
     asks: Asks,
-    /// The containers whose ends the master has not acknowledged, each with its attempt. They are
-    /// checkpointed, since a YARN master that registers again does not say what it holds.
-    held: BTreeMap<u64, u32>,
-    saving: Saving,
+    pub held: Holdings,
     released: BTreeSet<u64>,
-    /// The ends in the last response.
-    told: Vec<u64>,
+    /// The containers in the last response that had ended, or with false were inherited.
+    told: Vec<(u64, bool)>,
     /// The rest are not told yet.
     grants: Vec<(Grant, SignedGrant)>,
     inherited: Vec<Grant>,
     completed: Vec<wire::ContainerStatus>,
     preempting: BTreeSet<u64>,
     lost_nodes: Vec<String>,
-    refusal: Option<String>,
     pub finished: bool,
 }
 
-#[derive(Default)]
-struct Saving {
-    serial: u64,
-    in_flight: bool,
-    stale: bool,
-}
-
-/// What an earlier session of this attempt held.
-pub fn recall(checkpoint: &[u8], attempt: u32) -> BTreeMap<u64, u32> {
-    let held =
-        Held::decode(checkpoint).ok().filter(|it| (it.format, it.attempt) == (FORMAT, attempt));
-    let Held { steps, attempts, .. } = held.unwrap_or_default();
-    let ids = steps.into_iter().scan(0_u64, |id, step| {
-        *id = id.wrapping_add(step);
-        Some(*id)
-    });
-    ids.zip(attempts).collect()
-}
-
 impl Session {
-    /// `serial` is that of the attempt's last checkpoint.
-    pub fn new(ids: Ids, claims: Claims, held: BTreeMap<u64, u32>, serial: u64) -> Self {
-        Self {
+    pub fn new(ids: Ids, claims: Claims, held: Holdings) -> Self {
+        let mut session = Self {
             ids,
             of: claims.attempt.unwrap_or_default(),
             claims,
             introduced: BTreeSet::new(),
             asks: Asks::default(),
             held,
-            saving: Saving { serial, ..Saving::default() },
             released: BTreeSet::new(),
             told: Vec::new(),
             grants: Vec::new(),
@@ -94,35 +62,40 @@ impl Session {
             completed: Vec::new(),
             preempting: BTreeSet::new(),
             lost_nodes: Vec::new(),
-            refusal: None,
             finished: false,
-        }
+        };
+        let missed =
+            session.held.ended().map(|(id, status)| exits::recalled(session.id(id), status));
+        session.completed = missed.collect();
+        session
     }
 
     pub fn hear(&mut self, news: MasterNews) {
         for signed in news.grants {
             let Ok(grant) = Grant::decode(signed.grant.as_slice()) else { continue };
-            self.hold(&grant);
+            self.held.add(grant.container, grant.attempt, true);
             self.grants.push((grant, signed));
         }
         for grant in news.found {
-            self.hold(&grant);
+            self.held.add(grant.container, grant.attempt, grant.attempt == self.of.attempt);
             self.inherited.extend(Some(grant).filter(|it| it.attempt < self.of.attempt));
         }
         self.preempting.extend(news.preempting.iter().map(|notice| notice.container));
         for ContainerEnd { container, exit } in news.ended {
             self.preempting.remove(&container);
             let id = self.id(container);
-            self.completed.push(match self.released.remove(&container) {
+            let status = match self.released.remove(&container) {
                 true => exits::released(id),
                 false => exits::completed(id, &exit.unwrap_or_default()),
-            });
+            };
+            self.held.end(container, status.exit_status());
+            self.completed.push(status);
         }
         // One that comes back may have been enrolled anew, with another secret.
         self.introduced.retain(|node| !news.lost_nodes.contains(node));
         self.lost_nodes.extend(news.lost_nodes);
-        self.refusal = news.refused.into_iter().map(|it| it.reason).next().or(self.refusal.take());
-        self.saving.in_flight &= news.checkpointed.is_none_or(|it| it < self.saving.serial);
+        news.refused.into_iter().for_each(|refusal| self.asks.refuse(refusal));
+        news.checkpointed.into_iter().for_each(|serial| self.held.stored(serial));
         self.finished |= news.finished;
     }
 
@@ -133,17 +106,12 @@ impl Session {
         sizing: &Sizing,
         nodes: &Nodes,
     ) -> Result<MasterReport, Fault> {
-        if let Some(reason) = self.refusal.take() {
-            return Err(Fault::yarn("InvalidResourceRequest", reason));
-        }
         let asks = self.asks.update(request, sizing, nodes)?;
-        for container in mem::take(&mut self.told) {
-            self.saving.stale |= self.held.remove(&container).is_some();
-        }
+        self.told.drain(..).for_each(|(container, ended)| self.held.acknowledge(container, ended));
         let ending: BTreeSet<_> = self.completed.iter().filter_map(|it| Some(it.id?.id)).collect();
         let mut release = Vec::new();
         for &id in request.release.iter().filter(|id| !ending.contains(&id.id)) {
-            if !self.held.contains_key(&(id.id as u64)) {
+            if self.held.get(id.id as u64).is_none() {
                 // A master repeats a release until it hears of the end.
                 self.completed.push(exits::released(id));
             } else if self.released.insert(id.id as u64) {
@@ -155,7 +123,7 @@ impl Session {
 
     /// Whether containers are asked for, and none has come.
     pub fn expects_grants(&self) -> bool {
-        self.asks.outstanding > 0 && self.grants.is_empty() && self.refusal.is_none()
+        self.asks.outstanding > 0 && self.grants.is_empty()
     }
 
     /// The nodes that the next response names.
@@ -171,6 +139,7 @@ impl Session {
         {
             let (node, status) = place(nodes, &grant).expect("it was just found");
             response.node_tokens.extend(self.introduce(node, &status.name, nodes));
+            self.told.push((grant.container, false));
             response.inherited.push(self.container(
                 &grant,
                 SignedGrant::default(),
@@ -185,7 +154,7 @@ impl Session {
     pub fn respond(&mut self, nodes: &Nodes) -> Allocated {
         let mut response =
             Allocated { completed: mem::take(&mut self.completed), ..self.bequeath(nodes) };
-        self.told.extend(response.completed.iter().filter_map(|it| Some(it.id?.id as u64)));
+        self.told.extend(response.completed.iter().filter_map(|it| Some((it.id?.id as u64, true))));
         for (grant, signed) in
             Vec::from_iter(self.grants.extract_if(.., |it| place(nodes, &it.0).is_some()))
         {
@@ -209,19 +178,8 @@ impl Session {
         response
     }
 
-    /// One at a time, and only if something has changed.
     pub fn checkpoint(&mut self) -> Option<Checkpoint> {
-        if self.saving.in_flight || !mem::take(&mut self.saving.stale) {
-            return None;
-        }
-        (self.saving.serial, self.saving.in_flight) = (self.saving.serial + 1, true);
-        let mut last = 0;
-        let step = |(&id, &attempt)| (id - mem::replace(&mut last, id), attempt);
-        let (steps, attempts): (Vec<u64>, Vec<u32>) =
-            self.held.iter().take(SAVED_CONTAINERS).map(step).unzip();
-        let data =
-            Held { format: FORMAT, attempt: self.of.attempt, steps, attempts }.encode_to_vec();
-        Some(Checkpoint { serial: self.saving.serial, data })
+        self.held.checkpoint(self.of.attempt)
     }
 
     fn introduce(&mut self, node: &wire::NodeId, name: &str, nodes: &Nodes) -> Option<NodeToken> {
@@ -231,12 +189,8 @@ impl Session {
         Some(NodeToken { node: Some(node.clone()), token: Some(token) })
     }
 
-    fn hold(&mut self, grant: &Grant) {
-        self.saving.stale |= self.held.insert(grant.container, grant.attempt).is_none();
-    }
-
     fn id(&self, container: u64) -> wire::ContainerId {
-        let attempt = self.held.get(&container).copied().unwrap_or(self.of.attempt);
+        let attempt = self.held.get(container).map_or(self.of.attempt, |held| held.attempt);
         self.ids.container(self.of.app, attempt, container)
     }
 
@@ -288,30 +242,42 @@ mod tests {
         session.respond(&Nodes::default()).completed.iter().map(|it| it.exit_status()).collect()
     }
 
-    #[test]
-    fn a_container_is_checkpointed_until_its_end_is_acknowledged() {
-        let mut session = Session::new(Ids { cluster: 1 }, claims(), BTreeMap::new(), 0);
-        let found = [(7, 1), (1 << 40, 2)].map(|(container, attempt)| Grant {
-            container,
-            attempt,
-            ..Grant::default()
-        });
-        session.hear(MasterNews { found: found.into(), ..MasterNews::default() });
-        let first = session.checkpoint().unwrap();
-        assert_eq!(recall(&first.data, 2), [(7, 1), (1 << 40, 2)].into());
-        assert_eq!(recall(&first.data, 3), [].into());
+    fn found(all: &[(u64, u32)]) -> MasterNews {
+        let grant = |&(container, attempt)| Grant { container, attempt, ..Grant::default() };
+        MasterNews { found: all.iter().map(grant).collect(), ..MasterNews::default() }
+    }
 
-        session
-            .hear(MasterNews { checkpointed: Some(first.serial), ..ended(7, Cause::OutOfMemory) });
-        assert_eq!((statuses(&mut session), session.checkpoint()), (vec![-104], None));
+    /// The session that follows a failover.
+    fn next(session: &mut Session) -> Session {
+        let Checkpoint { serial, data } = session.checkpoint().unwrap();
+        session.hear(MasterNews { checkpointed: Some(serial), ..MasterNews::default() });
+        assert!(Holdings::recall(&data, 3).running().is_empty());
+        Session::new(session.ids, claims(), Holdings::recall(&data, 2))
+    }
+
+    #[test]
+    fn an_end_outlasts_failovers_until_it_is_acknowledged() {
+        let mut session = Session::new(Ids { cluster: 1 }, claims(), Holdings::default());
+        // The master has not been given the third, which an earlier attempt left.
+        session.hear(found(&[(7, 2), (1 << 40, 2), (5, 1)]));
+        assert_eq!(next(&mut session).held.running(), [7, 1 << 40]);
+
+        session.hear(ended(7, Cause::OutOfMemory));
+        assert_eq!(statuses(&mut session), [-104]);
+        let mut successor = next(&mut session);
+        assert_eq!(
+            (statuses(&mut successor), successor.held.running()),
+            (vec![-104], vec![1 << 40])
+        );
         ask(&mut session, Allocate::default());
-        assert_eq!(recall(&session.checkpoint().unwrap().data, 2), [(1 << 40, 2)].into());
+        assert!(statuses(&mut next(&mut session)).is_empty());
     }
 
     #[test]
     fn every_release_is_answered_once_even_of_a_container_that_is_gone() {
         let ids = Ids { cluster: 1 };
-        let mut session = Session::new(ids, claims(), [(7, 2)].into(), 0);
+        let mut session = Session::new(ids, claims(), Holdings::default());
+        session.hear(found(&[(7, 2)]));
         let release = |all: &[u64]| Allocate {
             release: all.iter().map(|&id| ids.container(1, 2, id)).collect(),
             ..Allocate::default()

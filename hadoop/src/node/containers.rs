@@ -42,7 +42,7 @@ impl Service for Gateway {
         Ok(tokens::node_password(secret, identifier))
     }
 
-    fn admit(&self, claims: Claims) -> Result<AttemptClaim, Fault> {
+    async fn admit(&self, claims: Claims) -> Result<AttemptClaim, Fault> {
         claims.attempt.ok_or_else(|| Fault::bad_token("a node takes only a master's token"))
     }
 

@@ -9,6 +9,7 @@ use std::{
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use axum::{
@@ -23,9 +24,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use clew_launcher::layout;
 use clew_proto::limits::is_file_name;
 use ring::hmac::{self, HMAC_SHA1_FOR_LEGACY_USE_ONLY};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Mode, OFlags, openat};
 use serde::Deserialize;
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Ids;
@@ -37,6 +41,7 @@ const KEY_BYTES: u64 = 1 << 10;
 const INDEX_BYTES: u64 = 24_000_008;
 const MAPS_PER_REQUEST: usize = 256;
 const CHUNK_BYTES: u64 = 256 << 10;
+const PATIENCE: Duration = Duration::from_mins(3);
 
 type Refusal = (StatusCode, String);
 
@@ -57,7 +62,8 @@ struct Wanted {
 /// One map's output for one reducer.
 struct Part {
     header: Vec<u8>,
-    file: File,
+    dir: Arc<File>,
+    path: String,
     start: u64,
     length: u64,
 }
@@ -80,7 +86,10 @@ async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let found = spawn_blocking(move || shuffle.find(&wanted, &uri, &headers)).await;
+    // Each lookup holds a whole index in memory.
+    static LOOKUPS: Semaphore = Semaphore::const_new(8);
+    let turn = LOOKUPS.acquire().await;
+    let found = spawn_blocking(move || (shuffle.find(&wanted, &uri, &headers), turn).0).await;
     let (proof, parts) = found.expect("it does not panic")?;
     let length: u64 = parts.iter().map(|part| part.header.len() as u64 + part.length).sum();
     let (chunks, body) = mpsc::channel(2);
@@ -89,15 +98,17 @@ async fn serve(
     Ok((VERSION, headers, Body::from_stream(ReceiverStream::new(body))).into_response())
 }
 
+/// Holds one file open at a time, and gives up on a reducer that stops reading.
 async fn send(parts: Vec<Part>, chunks: mpsc::Sender<io::Result<Vec<u8>>>) -> Option<()> {
-    for Part { header, file, start, length } in parts {
-        chunks.send(Ok(header)).await.ok()?;
+    for Part { header, dir, path, start, length } in parts {
+        chunks.send_timeout(Ok(header), PATIENCE).await.ok()?;
+        let file = spawn_blocking(move || open(&dir, &path)).await.ok()?.ok()?;
         let (file, end) = (Arc::new(file), start + length);
         for offset in (start..end).step_by(CHUNK_BYTES as usize) {
             let (file, mut chunk) = (file.clone(), vec![0; CHUNK_BYTES.min(end - offset) as usize]);
             let read =
                 spawn_blocking(move || file.read_exact_at(&mut chunk, offset).map(|()| chunk));
-            chunks.send(read.await.ok()?).await.ok()?;
+            chunks.send_timeout(read.await.ok()?, PATIENCE).await.ok()?;
         }
     }
     Some(())
@@ -133,20 +144,20 @@ impl Shuffle {
     }
 
     /// The job's directory and its key, if that signed the URL.
-    fn unlock(&self, job: &str, url: &str, hash: &[u8]) -> Option<(File, hmac::Key)> {
+    fn unlock(&self, job: &str, url: &str, hash: &[u8]) -> Option<(Arc<File>, hmac::Key)> {
         let dir = File::open(layout::app_dir(&self.node_dir, self.ids.parse("job", job)?)).ok()?;
         let secret = read(&dir, KEY_FILE, KEY_BYTES).ok().filter(|secret| !secret.is_empty())?;
         let key = hmac::Key::new(HMAC_SHA1_FOR_LEGACY_USE_ONLY, &secret);
         hmac::verify(&key, url.as_bytes(), &BASE64_STANDARD.decode(hash).ok()?).ok()?;
-        Some((dir, key))
+        Some((dir.into(), key))
     }
 }
 
 impl Part {
-    fn open(dir: &File, map: &str, reduce: u32) -> io::Result<Self> {
-        let index = read(dir, &format!("output/{map}/file.out.index"), INDEX_BYTES)?;
-        let file = open(dir, &format!("output/{map}/file.out"))?;
-        let size = file.metadata()?.len();
+    fn open(dir: &Arc<File>, map: &str, reduce: u32) -> io::Result<Self> {
+        let path = format!("output/{map}/file.out");
+        let index = read(dir, &format!("{path}.index"), INDEX_BYTES)?;
+        let size = open(dir, &path)?.metadata()?.len();
         let within = |[start, _, length]: &[u64; 3]| {
             start.checked_add(*length).is_some_and(|end| end <= size)
         };
@@ -156,7 +167,7 @@ impl Part {
         let mut header = vlong(map.len() as u64);
         header.extend(map.as_bytes());
         header.extend([length, raw_length, reduce.into()].into_iter().flat_map(vlong));
-        Ok(Self { header, file, start, length })
+        Ok(Self { header, dir: dir.clone(), path, start, length })
     }
 }
 
@@ -178,9 +189,10 @@ fn vlong(number: u64) -> Vec<u8> {
 }
 
 fn open(dir: &File, path: &str) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let rules = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    let file = File::from(openat2(dir, path, flags, Mode::empty(), rules)?);
+    // A step at a time, as the NodeManager's systemd sandbox forbids openat2.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let step = |at: File, name| openat(at, name, flags, Mode::empty()).map(File::from);
+    let file = path.split('/').try_fold(dir.try_clone()?, step)?;
     let found = file.metadata()?;
     let own = found.is_file() && found.uid() == dir.metadata()?.uid();
     own.then_some(file).ok_or_else(|| io::Error::other("it is not a plain file of the job's user"))
