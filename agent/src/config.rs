@@ -63,7 +63,7 @@ pub struct Config {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HadoopSettings {
-    pub port: u16,
+    pub gateway_port: u16,
     pub shuffle_port: u16,
     /// For containers that do not set them, such as `JAVA_HOME`.
     pub env: BTreeMap<String, String>,
@@ -183,7 +183,7 @@ pub fn machine_capacity() -> io::Result<Resources> {
 
 impl Default for HadoopSettings {
     fn default() -> Self {
-        Self { port: 8041, shuffle_port: 13562, env: BTreeMap::new() }
+        Self { gateway_port: 8041, shuffle_port: 13562, env: BTreeMap::new() }
     }
 }
 

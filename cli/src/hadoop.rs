@@ -71,10 +71,10 @@ pub fn at_resourcemanager(config: &clew_rm::Config) -> Result<Option<Start<clew_
 /// Likewise. It gives the node the label by which Hadoop's containers find it.
 pub fn at_node(config: &mut clew_agent::Config) -> Result<Option<Start<clew_agent::Inside>>> {
     let Some(hadoop) = config.hadoop.clone() else { return Ok(None) };
-    config.labels.insert(node::LABEL.into(), hadoop.port.to_string());
+    config.labels.insert(node::LABEL.into(), hadoop.gateway_port.to_string());
     let beside = Beside::new()?;
     let listen = |port| beside.listen(SocketAddr::new(config.listen.ip(), port));
-    let listeners = [listen(hadoop.port)?, listen(hadoop.shuffle_port)?];
+    let listeners = [listen(hadoop.gateway_port)?, listen(hadoop.shuffle_port)?];
     Ok(Some(Box::new(move |inside| match node::start(listeners, inside, hadoop) {
         Ok(services) => beside.start(services),
         Err(error) => tracing::error!("cannot serve Hadoop's containers: {error}"),

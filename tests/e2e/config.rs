@@ -157,6 +157,7 @@ fn the_docs_give_the_true_defaults() {
     let mut checked = 0;
     for kind in KINDS {
         let (keys, mut plain) = (kind.keys(), kind.example().parse::<Table>().unwrap());
+        plain.insert("hadoop".into(), Table::new().into());
         if keys.iter().any(|(heading, _)| heading == "[etcd]") {
             plain.extend("etcd.endpoints = []".parse::<Table>().unwrap());
         }

@@ -14,6 +14,8 @@ mod frameworks {
         let properties = [
             ("tez.lib.uris", format!("file://{SERVERS}/tez")),
             ("tez.use.cluster.hadoop-libs", "true".into()),
+            // It is built on an older Jersey than Hadoop 3.5 has.
+            ("tez.am.tez-ui.webservice.enable", "false".into()),
             ("tez.staging-dir", cluster.path("staging").display().to_string()),
             ("tez.am.launch.cmd-opts", QUICK_JVM.into()),
             ("tez.task.launch.cmd-opts", QUICK_JVM.into()),

@@ -21,7 +21,12 @@
       <groupId>org.apache.pig</groupId>
       <artifactId>pig</artifactId>
       <version>0.17.0</version>
-      <exclusions><exclusion><groupId>org.apache.hadoop</groupId><artifactId>*</artifactId></exclusion></exclusions>
+      <exclusions>
+        <exclusion><groupId>org.apache.hadoop</groupId><artifactId>*</artifactId></exclusion>
+        <!-- Older than the servlet API of Hadoop's web servers. -->
+        <exclusion><groupId>org.mortbay.jetty</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>javax.servlet</groupId><artifactId>servlet-api</artifactId></exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
 </project>

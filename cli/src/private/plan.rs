@@ -154,7 +154,7 @@ impl Plan {
             config.resources.extend(shape.node_resource.clone());
             config.system_users.push(user.clone());
             config.hadoop = shape.hadoop.then(|| HadoopSettings {
-                port: listen.port() + HADOOP_STEP,
+                gateway_port: listen.port() + HADOOP_STEP,
                 shuffle_port: listen.port() + 2 * HADOOP_STEP,
                 env: HADOOP_VARIABLES
                     .iter()

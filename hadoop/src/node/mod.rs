@@ -36,7 +36,7 @@ pub fn start(
 ) -> io::Result<impl Future<Output = ()>> {
     let services =
         BTreeMap::from([(SHUFFLE.into(), u32::from(settings.shuffle_port).to_be_bytes().into())]);
-    let node = Some(id(&inside.address.address, settings.port));
+    let node = Some(id(&inside.address.address, settings.gateway_port));
     let facts = NodeFacts { node, services: services.clone(), env: settings.env };
     let path = facts_file(&inside.dir);
     let home = path.parent().expect("it is in a folder");
