@@ -116,7 +116,7 @@ pub fn top() {
 
 /// The web UI's pages, while one app holds a great many containers.
 pub fn pages() {
-    on_cluster(TOP_NODES, HEARTBEAT, async |load, clew, _| {
+    on_cluster(TOP_NODES, TOP_HEARTBEAT, async |load, clew, _| {
         load.endless.set(true);
         (0..PAGE_CONTAINERS / BATCH).for_each(|_| load.masters.borrow_mut()[0].ask(Instant::now()));
         while load.tally.borrow().granted < PAGE_CONTAINERS {

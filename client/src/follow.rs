@@ -53,6 +53,9 @@ pub struct Follower {
     /// The app has succeeded, and those tasks' output is all that is wanted.
     results_suffice: bool,
     unreadable: Vec<Followed>,
+    /// See [`Self::narrow`].
+    most_nodes: usize,
+    named_nodes: Vec<String>,
 }
 
 struct Source {
@@ -85,11 +88,18 @@ impl Client {
             tasks_with_output: 0,
             results_suffice: false,
             unreadable: Vec::new(),
+            most_nodes: usize::MAX,
+            named_nodes: Vec::new(),
         }
     }
 }
 
 impl Follower {
+    /// Reads from no more than `most` nodes, and from those that are `named`.
+    pub fn narrow(self, most: usize, named: Vec<String>) -> Self {
+        Self { most_nodes: most, named_nodes: named, ..self }
+    }
+
     /// Whether [`Self::next`] has output at hand, so that a writer can put off flushing.
     pub fn has_output(&self) -> bool {
         !self.lines.ready.is_empty()
@@ -153,7 +163,13 @@ impl Follower {
         for node in status.nodes.iter().filter(|node| gathered.binary_search(&node.name).is_err()) {
             match self.nodes.get(&node.name).and_then(|source| source.address.as_ref()) {
                 Some(address) => drop(address.send_replace(node.clone())),
-                None => self.read(&node.name, Some(node.clone())),
+                None if self.nodes.len() < self.most_nodes
+                    || self.named_nodes.contains(&node.name) =>
+                {
+                    self.read(&node.name, Some(node.clone()));
+                }
+                // Output that is not read is not missing.
+                None => self.tasks_with_output = 0,
             }
         }
     }

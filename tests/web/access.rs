@@ -2,6 +2,8 @@
 
 use std::{fs, process::Command};
 
+use clew_client::{Client, Followed, Output, Selection};
+use clew_proto::AppId;
 use clew_test_support::{Clew, Etcd, Running, signal, wait_for, wait_until};
 use nix::sys::signal::Signal;
 
@@ -82,6 +84,26 @@ fn bad_requests_are_refused_and_floods_of_output_are_cut() {
     site.sh("run", "seq 1000000").ok();
     let log = admin.get("/api/apps/1/logs").is(200, "are left out here").body;
     assert!(log.contains(r"\n1000000\n") && log.len() < 5 << 20, "{} bytes", log.len());
+}
+
+/// As a page does, at 200.
+#[tokio::test]
+async fn a_narrowed_follower_reads_only_so_many_nodes_and_the_named_ones() {
+    let site = Site::start("--nodes 3");
+    site.sh("run --detach --tasks 3 --cpus 2", "echo $CLEW_NODE; exec sleep 600").ok();
+    wait_until("the output", || site.run("logs 1").stdout.lines().count() == 3);
+    let client = Client::new(&site.config(ADMIN)).unwrap();
+    let mut follower =
+        client.follow(AppId(1), Selection::default()).narrow(1, vec!["node-3".into()]);
+    let mut read = Vec::new();
+    while let Some(followed) = follower.next().await.unwrap() {
+        match followed {
+            Followed::Output(Output::Text { bytes, .. }) => read.push(bytes),
+            other => assert!(matches!(other, Followed::Status(_)), "{other:?}"),
+        }
+    }
+    read.sort();
+    assert_eq!(read, [b"node-1\n", b"node-3\n"]);
 }
 
 #[test]

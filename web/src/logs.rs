@@ -9,7 +9,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use clew_client::{Followed, Output, Selection, Stream};
-use clew_proto::{AppId, Bytes, StepTask, plural, v1::Progress};
+use clew_proto::{
+    AppId, Bytes, StepTask, plural,
+    v1::{AppStatus, Progress},
+};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{
@@ -77,9 +80,7 @@ pub async fn stream(
             format!("{STREAMS_PER_USER} logs of a user can be open, and {STREAMS} in all");
         return Err(Problem(StatusCode::TOO_MANY_REQUESTS, message));
     }
-    if visitor.client.app(AppId(app)).await?.nodes.len() > NODES {
-        return Err(Problem(StatusCode::BAD_REQUEST, too_wide(app)));
-    }
+    let app = visitor.client.app(AppId(app)).await?;
     let (lines, body) = mpsc::channel(1);
     tokio::spawn(async move {
         tokio::select! {
@@ -94,12 +95,16 @@ pub async fn stream(
 
 async fn relay(
     visitor: &Visitor,
-    app: u64,
+    status: AppStatus,
     Choice { task, step, master }: Choice,
     lines: &mpsc::Sender<Result<String, Infallible>>,
 ) {
     let selection = Selection { masters: master, task, follow: true, as_result: false };
-    let (mut follower, mut tail) = (visitor.client.follow(AppId(app), selection), Tail::default());
+    let (app, mut tail, mut warned) = (status.id, Tail::default(), false);
+    let failures = status.outcome.into_iter().flat_map(|outcome| outcome.failures);
+    let masters = status.attempts.into_iter().map(|attempt| attempt.node);
+    let telling = masters.chain(failures.map(|failure| failure.node)).collect();
+    let mut follower = visitor.client.follow(AppId(app), selection).narrow(NODES, telling);
     let (mut flush, mut recheck) = (interval(FLUSH), interval(RECHECK));
     flush.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let last_word = loop {
@@ -113,8 +118,12 @@ async fn relay(
                 room.send(Ok(tail.take()));
             },
             followed = follower.next() => match followed {
-                Ok(Some(Followed::Status(status))) if status.nodes.len() > NODES => {
-                    break Some(too_wide(app));
+                Ok(Some(Followed::Status(status))) => {
+                    let nodes = status.nodes.len().saturating_sub(status.gathered.len());
+                    if nodes > NODES && !mem::replace(&mut warned, true) {
+                        tail.note(format!("a page reads from {NODES} nodes; `clew logs {app}` reads from all"));
+                    }
+                    tail.add(Followed::Status(status));
                 }
                 Ok(Some(_)) if tail.read > READ_BYTES => {
                     let most = Bytes(READ_BYTES);
@@ -134,10 +143,6 @@ async fn relay(
     drop(follower);
     last_word.into_iter().for_each(|text| tail.note(text));
     lines.send(Ok(tail.take())).await.ok();
-}
-
-fn too_wide(app: u64) -> String {
-    format!("the app's logs are on more than {NODES} nodes; read them with `clew logs {app}`")
 }
 
 impl Tail {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use axum::extract::{Path, Query};
 use clew_client::Error;
 use clew_proto::{
-    AppId, Bytes, StepTask, plural,
+    AppId, Bytes, StepTask,
     v1::{
         AppFilter, AppStatus, ContainerFilter, ContainerStatus, Progress,
         cluster_client::ClusterClient,
@@ -22,8 +22,9 @@ use crate::{
     visitor::Visitor,
 };
 
-/// Of the ResourceManager's pages of containers. The rest are only counted.
-const CONTAINER_PAGES: usize = 2;
+/// Each page of containers costs the leader a pass over them all, so an app that holds more than
+/// this gets one page, and any other two. The rest are only counted.
+const MANY_CONTAINERS: u64 = 1000;
 const CONTAINER_ROWS: usize = 8;
 
 pub async fn page(visitor: Visitor, Path(id): Path<u64>, Query(log): Query<Choice>) -> Page {
@@ -33,7 +34,7 @@ pub async fn page(visitor: Visitor, Path(id): Path<u64>, Query(log): Query<Choic
         }
         app => app?,
     };
-    let containers = containers(&visitor, id).await?;
+    let containers = containers(&visitor, &app).await?;
     let progress = app.progress.clone().unwrap_or_default();
     super::page(html! {
         (title(&app))
@@ -65,12 +66,12 @@ async fn someone_elses(visitor: &Visitor, id: u64) -> Page {
     })
 }
 
-async fn containers(visitor: &Visitor, app: u64) -> Result<Vec<ContainerStatus>> {
+async fn containers(visitor: &Visitor, app: &AppStatus) -> Result<Vec<ContainerStatus>> {
     let (mut containers, mut next) = (Vec::new(), Some(0));
-    for _ in 0..CONTAINER_PAGES {
+    for _ in 0..if app.containers > MANY_CONTAINERS { 1 } else { 2 } {
         let Some(after) = next else { break };
         let list = |link, it| async move { ClusterClient::new(link).list_containers(it).await };
-        let page = visitor.client.call(ContainerFilter { app, after }, list).await?;
+        let page = visitor.client.call(ContainerFilter { app: app.id, after }, list).await?;
         next = page.next;
         containers.extend(page.containers);
     }
@@ -198,7 +199,7 @@ fn memory(containers: &[ContainerStatus]) -> Markup {
     worst.truncate(CONTAINER_ROWS);
     let note = html! {
         @if containers.len() > CONTAINER_ROWS {
-            span.faint { "The failed and the fullest of " (plural(containers.len() as u64, "container")) }
+            span.faint { "The failed and the fullest of " (count(containers.len() as u64)) }
         }
     };
     let rows = containers_table(&worst, "Node", |container| node_link(&container.node));

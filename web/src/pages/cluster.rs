@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::{Query, State};
 use clew_proto::{
-    AppId, Now, plural,
+    AppId, Now,
     v1::{AppFilter, AppStatus, ClusterStatus, NodeStatus, app_status},
 };
 use maud::{Markup, html};
@@ -134,7 +134,7 @@ fn attention(cluster: &ClusterStatus, apps: &[AppStatus], nodes: &[NodeStatus]) 
         }
     };
     let rest = html! {
-        @if more > 0 { a href="/nodes?state=unwell" { (plural(more as u64, "more node")) } }
+        @if more > 0 { a href="/nodes?state=unwell" { (count(more as u64)) " more" } }
     };
     card("attention", "Needs attention", rest, rows)
 }

@@ -34,7 +34,7 @@ pub fn card(nodes: &[NodeStatus], by: &str, href: impl Fn(&str) -> String) -> Ma
         }
         footer.scale {
             span { "Idle" } @for level in LEVELS { i class=(level) {} } span { "Full" }
-            (legend(&[("drained", "Drained"), ("unwell", "Unwell")]))
+            (legend(&[("drained", "Draining or drained"), ("unwell", "Unwell")]))
         }
     };
     parts::card("map", "Nodes", tools, map)
