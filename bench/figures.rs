@@ -1,7 +1,9 @@
-//! Timing, and samples with their spread.
+//! Timing, sizes, and samples with their spread.
 
 use std::{
+    env,
     process::{Command, Stdio},
+    str::FromStr,
     time::Instant,
 };
 
@@ -37,6 +39,26 @@ impl Samples {
     pub fn quantile(&self, part: f64) -> f64 {
         self.0[((self.0.len() - 1) as f64 * part).round() as usize]
     }
+}
+
+/// A usual size, times `CLEW_BENCH_SIZE`.
+pub fn sized(usual: usize) -> usize {
+    ((usual as f64 * setting("CLEW_BENCH_SIZE", 1.0)) as usize).max(2)
+}
+
+pub fn rounds(usual: usize) -> usize {
+    setting("CLEW_BENCH_ROUNDS", usual).max(1)
+}
+
+pub fn setting<T: FromStr>(variable: &str, default: T) -> T {
+    let parse = |it: String| it.parse().unwrap_or_else(|_| panic!("{variable} cannot be {it:?}"));
+    env::var(variable).map_or(default, parse)
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
 }
 
 /// The seconds that a command takes to succeed, and what it printed.

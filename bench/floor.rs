@@ -41,7 +41,7 @@ pub fn rate(program: &CStr, tasks: usize) -> f64 {
     tasks as f64 / seconds
 }
 
-fn cgroup_tree() -> PathBuf {
+pub fn cgroup_tree() -> PathBuf {
     let mounts = procfs::mounts().unwrap();
     mounts
         .into_iter()

@@ -4,20 +4,45 @@
 mod figures;
 mod floor;
 mod footprint;
+mod frameworks;
 mod grants;
 mod history;
+mod interfaces;
 mod launch;
 mod mapreduce;
+mod peers;
+mod placements;
 mod recovery;
-mod slurm;
+mod soak;
+mod table;
 mod web;
 mod workflow;
 
-use clew_test_support::Clew;
+use std::{process::Command, thread};
 
-const BENCHMARKS: [(&str, fn()); 18] = [
-    ("latency", launch::latency),
+use clew_test_support::{Clew, isolate};
+
+type Benchmark = (&'static str, fn());
+
+/// Those that the word `peers` chooses.
+const PEERS: &[Benchmark] = &[
     ("rate", launch::rate),
+    ("latency", launch::latency),
+    ("apps", launch::apps),
+    ("schedulers", placements::schedulers),
+    ("leader", recovery::leader),
+    ("terasort", frameworks::terasort),
+    ("streaming", frameworks::streaming),
+    ("memory", footprint::memory),
+    ("watching", footprint::watching),
+    ("spark-start", frameworks::spark_start),
+    ("maps-start", frameworks::maps_start),
+];
+const OTHERS: &[Benchmark] = &[
+    ("interfaces", interfaces::interfaces),
+    ("bulk", interfaces::bulk),
+    ("soak", soak::soak),
+    ("placements", placements::cases),
     ("idle", footprint::idle),
     ("array", footprint::array),
     ("failover", recovery::failover),
@@ -41,16 +66,26 @@ fn clew() -> Clew {
 }
 
 fn main() {
-    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let names = BENCHMARKS.map(|(name, _)| name);
-    assert!(
-        chosen.iter().all(|name| names.contains(&name.as_str())),
-        "the benchmarks are {names:?}"
-    );
-    for (name, run) in BENCHMARKS {
-        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
-            println!("\n== {name}");
-            run();
-        }
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let all = [PEERS, OTHERS].concat();
+    let named = |word: &String| match all.iter().find(|(name, _)| name == word) {
+        Some(one) => vec![*one],
+        None if word == "peers" => PEERS.to_vec(),
+        None => panic!("choose peers, or of {:?}", Vec::from_iter(all.iter().map(|it| it.0))),
+    };
+    let chosen =
+        if words.is_empty() { all.clone() } else { words.iter().flat_map(named).collect() };
+
+    // Peers listen on every address. Slurm resolves 127.0.0.1 only on a host that has another.
+    isolate();
+    figures::time(Command::new("ip").args(["address", "add", "127.0.0.2/8", "dev", "lo"]));
+    let mut failed = Vec::new();
+    for (name, run) in chosen {
+        println!("\n== {name}");
+        // One that fails does not cost the figures of the rest.
+        let seconds =
+            figures::seconds(|| failed.extend(thread::spawn(run).join().err().map(|_| name)));
+        println!("({name} took {seconds:.0} s)");
     }
+    assert!(failed.is_empty(), "these failed: {failed:?}");
 }

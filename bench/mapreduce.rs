@@ -15,9 +15,9 @@ use crate::{
     figures::{Samples, time},
 };
 
-const GB: usize = 1_000_000_000;
+pub const GB: usize = 1_000_000_000;
 const ROUNDS: usize = 3;
-const SORT: &str = "mapreduce -q --input in --output out --total-order --reducers 2";
+pub const SORT: &str = "mapreduce -q --input in --output out --total-order --reducers 2";
 /// In the JVM alone, which is Spark at its fastest.
 const SPARK_QUERY: &str = "INSERT OVERWRITE DIRECTORY 'theirs' USING csv OPTIONS (sep '\\t') \
     SELECT word, count(*) FROM (SELECT explode(split(value, ' ')) AS word FROM text.`in`) GROUP BY word";
@@ -46,7 +46,7 @@ pub fn sort() {
 
 pub fn word_count() {
     let cluster = clew().dev("");
-    write_words(&cluster);
+    write_words(&cluster, GB);
     let program = cluster.binary.with_file_name("examples").join("word_count");
     let words = format!("mapreduce -q --input in --output out --program {}", program.display());
     let spark = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/servers/spark");
@@ -109,17 +109,17 @@ pub fn locality() {
 }
 
 /// Its seconds, with nothing left over from the last for the disk to do.
-fn job(cluster: &Dev, words: &str) -> f64 {
+pub fn job(cluster: &Dev, words: &str) -> f64 {
     sh(cluster, "rm -rf out && sync --file-system .");
     time(&mut cluster.command(words, None)).0
 }
 
-fn sh(cluster: &Dev, script: &str) -> (f64, String) {
+pub fn sh(cluster: &Dev, script: &str) -> (f64, String) {
     time(Command::new("sh").args(["-c", script]).env("LC_ALL", "C").current_dir(&cluster.scratch))
 }
 
 /// Lines of 100 bytes, of random letters.
-fn write_rows(cluster: &Dev, bytes: usize) {
+pub fn write_rows(cluster: &Dev, bytes: usize) {
     write_input(cluster, bytes, |random, line| {
         line.resize(99, 0);
         random.fill(&mut line[..]);
@@ -128,8 +128,8 @@ fn write_rows(cluster: &Dev, bytes: usize) {
 }
 
 /// Twelve to a line, from a million words under Zipf's law. The common ones are the short ones.
-fn write_words(cluster: &Dev) {
-    write_input(cluster, GB, |random, line| {
+pub fn write_words(cluster: &Dev, bytes: usize) {
+    write_input(cluster, bytes, |random, line| {
         for _ in 0..12 {
             let mut rank = 1e6_f64.powf(random.random()) as u32;
             while rank > 0 {

@@ -13,7 +13,9 @@ use tokio::task::JoinSet;
 
 use crate::{
     clew,
-    figures::{Samples, time},
+    figures::{Samples, rounds, time},
+    peers::Yarn,
+    table::Table,
 };
 
 const APPS: usize = 10_000;
@@ -50,6 +52,20 @@ pub fn failover() {
     }
     let status = cluster.json("cluster status");
     assert!(status["apps"]["waiting"] == APPS && status["apps"]["running"] == 1, "{status}");
+}
+
+/// With no app waiting, on either side.
+pub fn leader() {
+    let etcd = Etcd::start_at(loopback(), 3, "");
+    let (mut cluster, mut yarn) = (ha_cluster(&etcd), Yarn::with_standby());
+    let mut table = Table::costs("ms");
+    for _ in 0..rounds(3) {
+        thread::sleep(Duration::from_secs(1));
+        table.add("clew", until_a_new_task(&mut cluster, SIGKILL).as_secs_f64() * 1e3);
+        table.add("YARN with ZooKeeper", yarn.until_a_new_task().as_secs_f64() * 1e3);
+    }
+    table.print();
+    table.judge("clew", "YARN", 5.0);
 }
 
 /// Waiting apps cost a new leader more than finished ones: it must hand each to its scheduler.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use clew_test_support::{Etcd, QUICK_JVM, SERVERS, signal, wait_for, wait_until};
+use clew_test_support::{Etcd, signal, wait_for, wait_until};
 use nix::sys::signal::Signal::SIGKILL;
 
 use super::*;
@@ -11,23 +11,10 @@ const SUMS: &str = "sums: [(0, 1498500), (1, 1499500), (2, 1500500)]";
 
 /// `spark` names a folder of `target/servers`. A job that `waits` does so for the file `go`.
 fn submit(cluster: &Dev, spark: &str, options: &str, waits: bool) -> Running {
-    let (bin, here) = (format!("{SERVERS}/{spark}/bin"), cluster.scratch.path().display());
-    let home =
-        run(Command::new(format!("{bin}/python")).arg(format!("{bin}/find_spark_home.py"))).ok();
-    let mut submit = Command::new(format!("{}/bin/spark-submit", home.trim()));
-    submit
-        .envs(&cluster.env)
-        .env("SPARK_HOME", home.trim())
-        .env("PYSPARK_PYTHON", format!("{bin}/python"));
-    for whose in ["driver", "executor", "yarn.am"] {
-        submit.arg("--conf").arg(format!("spark.{whose}.extraJavaOptions={QUICK_JVM}"));
-    }
-    let words = format!(
-        "--master yarn --executor-memory 512m --driver-memory 512m --conf spark.yarn.stagingDir={here} \
-         {options} --py-files {JOBS}/keys.py {JOBS}/sums.py"
-    );
+    let mut submit = cluster.spark_submit(spark);
+    let words = format!("{options} --py-files {JOBS}/keys.py {JOBS}/sums.py");
     submit.args(words.split_whitespace()).args(waits.then(|| cluster.scratch.path()));
-    Running::start(submit.current_dir(&cluster.scratch))
+    Running::start(&mut submit)
 }
 
 /// The JVMs of the executors that have begun a task, once there are `count`.

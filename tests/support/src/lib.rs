@@ -13,7 +13,10 @@ use std::{
 
 pub use dev::{Clew, Dev};
 pub use etcd::{Etcd, loopback};
-pub use hadoop::{QUICK_JVM, hadoop_home, hadoop_jar, hadoop_jars, hadoop_java, isolate};
+pub use hadoop::{
+    QUICK_JVM, hadoop_home, hadoop_jar, hadoop_jars, hadoop_java, isolate, java, site_xml,
+    spark_home,
+};
 pub use process::{Ran, Running, is_alive, signal};
 pub use stores::{Hdfs, S3};
 

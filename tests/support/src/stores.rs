@@ -5,7 +5,7 @@ use std::{fs, net::TcpStream, path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use crate::{Ran, Running, SERVERS, hadoop_java, loopback, wait_until};
+use crate::{Ran, Running, SERVERS, hadoop_java, loopback, site_xml, wait_until};
 
 pub struct Hdfs {
     /// As in `hdfs://HOST:PORT`.
@@ -39,10 +39,7 @@ impl Hdfs {
             ("dfs.datanode.ipc.address", "127.0.0.1:0"),
             ("dfs.datanode.http.address", "127.0.0.1:0"),
         ];
-        let properties = settings.map(|(name, value)| {
-            format!("<property><name>{name}</name><value>{value}</value></property>")
-        });
-        let site = format!("<configuration>{}</configuration>", properties.concat());
+        let site = site_xml(settings);
         for file in ["core-site.xml", "hdfs-site.xml"] {
             fs::write(dir.path().join(file), &site).unwrap();
         }

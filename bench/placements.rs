@@ -1,6 +1,4 @@
 //! What a placement costs the ResourceManager's core. docs/scale.md has the method and the figures.
-//!
-//! Arguments choose the cases whose names contain them: `cargo bench --bench placements -- fair`.
 
 use std::{collections::HashMap, fmt::Write, mem, time::Duration};
 
@@ -19,7 +17,13 @@ use clew_rm::{
 use clew_scheduler::QueueConfig;
 use nix::time::{ClockId, clock_gettime};
 
-const APPS: usize = 10_000;
+use crate::{
+    clew,
+    figures::{rounds, sized, time},
+    peers::{introduce, yarn},
+    table::Table,
+};
+
 const NODE_CPUS: u64 = 32;
 const NODES_PER_RACK: usize = 40;
 /// What the apps want together, over what the cluster has.
@@ -35,6 +39,7 @@ const MEASURED: Duration = Duration::from_secs(3);
 struct Case {
     name: &'static str,
     nodes: usize,
+    apps: usize,
     /// Queues in each of three levels.
     branching: usize,
     sizes: u64,
@@ -43,8 +48,15 @@ struct Case {
     gangs: u64,
 }
 
-const BASE: Case =
-    Case { name: "base", nodes: 10_000, branching: 10, sizes: 16, local: 25, gangs: 0 };
+const BASE: Case = Case {
+    name: "base",
+    nodes: 10_000,
+    apps: 10_000,
+    branching: 10,
+    sizes: 16,
+    local: 25,
+    gangs: 0,
+};
 const CASES: [Case; 6] = [
     BASE,
     Case { name: "1k-nodes", nodes: 1000, ..BASE },
@@ -54,17 +66,54 @@ const CASES: [Case; 6] = [
     Case { name: "gangs", gangs: 25, ..BASE },
 ];
 
-fn main() {
-    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+pub fn cases() {
     println!("case                 placements/s  us each  longest turn  CPUs in use  taken back");
     for case in CASES {
         for policy in ["fair", "capacity", "fifo"] {
-            let name = format!("{} {policy}", case.name);
-            if words.iter().all(|word| name.contains(word)) {
-                println!("{name:20} {}", World::new(case, policy).measure());
-            }
+            let (figures, in_use) = World::new(case, policy).measure();
+            println!(
+                "{:20} {:12.0} {:8.2} {:10.1} ms {in_use:11.1}% {:10.1}%",
+                format!("{} {policy}", case.name),
+                figures.rate(),
+                1e6 / figures.rate(),
+                figures.longest.as_secs_f64() * 1e3,
+                figures.taken_back as f64 * 100.0 / figures.placements as f64,
+            );
         }
     }
+}
+
+/// The base case, against YARN's schedulers in `peers/java/Placements.java`.
+pub fn schedulers() {
+    introduce(
+        "YARN's schedulers",
+        "In one thread, with many containers a heartbeat and no locality delay or preemption. \
+         They are not charged for idle heartbeats, tokens, collection or the rest of the ResourceManager.",
+    );
+    let (size, mut table) = (sized(BASE.nodes), Table::rates("placements/s"));
+    for _ in 0..rounds(1) {
+        for policy in ["fair", "capacity"] {
+            let (figures, ours) =
+                World::new(Case { nodes: size, apps: size, ..BASE }, policy).measure();
+            table.add(&format!("clew, {policy}"), figures.rate());
+            let options = "-XX:TieredStopAtLevel=4 -Xms6g -Xmx6g";
+            let host = clew().with_hadoop(None);
+            host.write("site/log4j.properties", "log4j.rootLogger=OFF");
+            let mut java = yarn::own_class(&host, options, "Placements");
+            java.args([policy, &size.to_string(), &MEASURED.as_secs().to_string()]);
+            let printed = time(&mut java).1;
+            let [rate, theirs] =
+                [0, 1].map(|at| printed.split_whitespace().nth(at).unwrap().parse().unwrap());
+            table.add(&format!("YARN, {policy}"), rate);
+            println!(
+                "{policy}: clew has {ours:.0}% of {size} nodes' CPUs in use, and YARN {theirs:.0}%"
+            );
+            assert!(ours > 70.0 && theirs > 70.0, "a scheduler has not kept the cluster full");
+        }
+    }
+    table.print();
+    table.judge("clew, fair", "YARN, fair", 10.0);
+    table.judge("clew, capacity", "YARN, capacity", 10.0);
 }
 
 /// The core, and nodes and masters that answer it in the next turn.
@@ -110,6 +159,12 @@ struct Figures {
     taken_back: u64,
 }
 
+impl Figures {
+    fn rate(&self) -> f64 {
+        self.placements as f64 / self.spent.as_secs_f64()
+    }
+}
+
 fn thread_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
 }
@@ -149,25 +204,18 @@ impl World {
         }
     }
 
-    fn measure(mut self) -> String {
+    /// With the percentage of CPUs in use at the end.
+    fn measure(mut self) -> (Figures, f64) {
         (0..self.case.nodes).for_each(|node| self.register_node(node));
-        self.apps = (0..APPS).map(|_| self.submit()).collect();
+        self.apps = (0..self.case.apps).map(|_| self.submit()).collect();
         while !self.inbox.is_empty() {
             self.turn();
         }
         self.churn(WARM_UP);
         self.churn(MEASURED);
 
-        let Figures { spent, longest, placements, taken_back } = self.figures;
         let in_use: u64 = self.running.iter().map(|it| it.cpu_millis).sum();
-        format!(
-            "{:12.0} {:8.2} {:10.1} ms {:11.1}% {:10.1}%",
-            placements as f64 / spent.as_secs_f64(),
-            spent.as_secs_f64() * 1e6 / placements as f64,
-            longest.as_secs_f64() * 1e3,
-            in_use as f64 / (self.case.nodes as u64 * NODE_CPUS * 10) as f64,
-            taken_back as f64 * 100.0 / placements as f64,
-        )
+        (self.figures, in_use as f64 / (self.case.nodes as u64 * NODE_CPUS * 10) as f64)
     }
 
     /// The core's clock moves by the time that the core takes, as it would if it were never idle.
@@ -256,7 +304,7 @@ impl World {
     }
 
     fn replace_an_app(&mut self) {
-        let (at, new) = (self.below(APPS as u64) as usize, self.submit());
+        let (at, new) = (self.below(self.case.apps as u64) as usize, self.submit());
         let old = mem::replace(&mut self.apps[at], new);
         self.masters.remove(&old);
         self.call(Request::Kill(old));
@@ -277,7 +325,8 @@ impl World {
         let (local, gang) = (kind < self.case.local, kind >= 100 - self.case.gangs);
         let ask = Ask { resources, gang, ..Ask::default() };
         self.masters.insert(app, Master { stream, ask, local, owed: 0 });
-        let mean = DEMAND * (self.case.nodes as u64 * NODE_CPUS) as f64 / 2.5 / APPS as f64;
+        let mean =
+            DEMAND * (self.case.nodes as u64 * NODE_CPUS) as f64 / 2.5 / self.case.apps as f64;
         let width = 1 + self.below((2.0 * mean - 1.0).round() as u64);
         (0..if gang { width.max(GANG) } else { width }).for_each(|_| self.ask_for_one(app));
     }
@@ -322,14 +371,15 @@ impl World {
 
     /// One from each node and each master in every second.
     fn send_heartbeats(&mut self) {
-        let due = [self.case.nodes, APPS].map(|all| self.now.uptime.as_secs_f64() * all as f64);
+        let due =
+            [self.case.nodes, self.case.apps].map(|all| self.now.uptime.as_secs_f64() * all as f64);
         let due = due.map(|beats| beats as u64);
         let [nodes, masters] = mem::replace(&mut self.beats, due);
         for beat in nodes..due[0] {
             self.report_node(StreamId(beat % self.case.nodes as u64), NodeReport::default());
         }
         for beat in masters..due[1] {
-            if let Some(master) = self.masters.get(&self.apps[beat as usize % APPS]) {
+            if let Some(master) = self.masters.get(&self.apps[beat as usize % self.case.apps]) {
                 self.report_master(master.stream, MasterReport::default());
             }
         }
