@@ -55,8 +55,10 @@ mod frameworks {
         let script = "lines = LOAD 'in' AS (line: chararray); \
             words = FOREACH lines GENERATE FLATTEN(TOKENIZE(line)) AS word; \
             counts = FOREACH (GROUP words BY word) GENERATE group, COUNT(words); STORE counts INTO 'out';";
+        // It would pass on Hadoop 3's default, which is -1.
+        let sizes = ["-Dmapreduce.map.memory.mb=1024", "-Dmapreduce.reduce.memory.mb=1024"];
         assert_eq!(
-            on_tez("org.apache.pig.Main", &["-x", "tez", "-e", script]),
+            on_tez("org.apache.pig.Main", &[sizes[0], sizes[1], "-x", "tez", "-e", script]),
             ["a\t3", "b\t2", "c\t1"]
         );
     }

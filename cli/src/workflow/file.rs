@@ -81,6 +81,8 @@ pub async fn read(path: &Path, mut common: Sent) -> Result<Workflow> {
 
     let (whole, here) = (path::absolute(path)?, env::current_dir()?);
     let dir = whole.parent().context("the workflow's file is in no folder")?;
+    // It is in each step's fingerprint, so it must not depend on how the file was named.
+    let dir = &dir.canonicalize()?;
     common.env.push([b"CLEW_WORKFLOW_DIR=", dir.as_os_str().as_bytes()].concat());
     // The options read relative paths from the current directory, and this file's are from its own.
     env::set_current_dir(dir)?;

@@ -13,6 +13,7 @@ use clew_proto::{AppId, v1::AppStatus};
 use clew_workflow::{Graph, Step};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
+use tonic::Code;
 
 const FORMAT: u32 = 1;
 /// Of a step's fingerprint, in hex.
@@ -91,14 +92,17 @@ impl State {
             return Ok(());
         }
         match client.app(AppId(self.app)).await {
-            Ok(status) if status.submitted_ms == self.submitted_ms => {
+            // The time is not known if the leader was slow to tell it.
+            Ok(status) if [0, status.submitted_ms].contains(&self.submitted_ms) => {
                 let app = self.app;
                 ensure!(status.outcome.is_some(), "app {app} still runs this workflow");
                 self.note(&status);
             }
-            Err(error @ Error::Unreachable(_)) => return Err(error.into()),
             // It ran on another cluster, or this one has forgotten it.
-            Ok(_) | Err(_) => {}
+            Ok(_) => {}
+            Err(Error::Refused(status))
+                if matches!(status.code(), Code::NotFound | Code::PermissionDenied) => {}
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }

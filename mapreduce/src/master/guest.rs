@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::{sync::oneshot, task::spawn_blocking};
 
 use super::driver::{Driver, Wake};
-use crate::proto::{Deferred, Job, Saved, Source, Splits};
+use crate::proto::{Deferred, Job, Saved, Source, Split, Splits};
 
 pub struct Guest(Stage);
 
@@ -85,7 +85,11 @@ fn prepare(
 ) -> Result<(Splits, Saved, bool)> {
     let folder = job.folder()?;
     let splits = source.plan(&folder.storage, nodes)?;
-    let splits_sha256 = sha256(&splits.encode_to_vec());
+    // Not where the blocks are, which changes with no change to the input.
+    let inputs =
+        splits.splits.iter().map(|it| Split { pieces: it.pieces.clone(), ..Split::default() });
+    let splits_sha256 =
+        sha256(&Splits { splits: inputs.collect(), ..Splits::default() }.encode_to_vec());
     if earlier.splits_sha256 == splits_sha256 {
         return Ok((splits, earlier, !folder.is_open()?));
     }

@@ -96,13 +96,14 @@ fn cut(
 /// As in Hadoop, the last may be a tenth larger, which saves a tiny one, and an empty file has one.
 fn pieces(url: &Url, file: &Entry, size: u64) -> impl Iterator<Item = Piece> {
     let (url, file_bytes, mut next) = (url.to_string(), file.bytes, Some(0));
+    let modified_ms = file.modified_ms;
     let size = if Codec::of(&url).is_some() { file_bytes } else { size };
     std::iter::from_fn(move || {
         let offset = next?;
         let rest = file_bytes - offset;
         let length = if rest > size.saturating_add(size / 10) { size } else { rest };
         next = (length < rest).then_some(offset + length);
-        Some(Piece { url: url.clone(), offset, length, file_bytes })
+        Some(Piece { url: url.clone(), offset, length, file_bytes, modified_ms })
     })
 }
 

@@ -58,6 +58,10 @@ impl Archive {
         };
         open().and_then(|index| work(&index)).map_err(|error| {
             *lock(&self.index) = None;
+            if index::is_damage(&error) {
+                // It is made anew from the packs. If this fails, so will the next use, and say why.
+                std::fs::remove_file(&self.path).ok();
+            }
             io::Error::other(format!("cannot use {}: {error}", self.path.display()))
         })
     }

@@ -108,6 +108,13 @@ impl Index {
     }
 }
 
+pub fn is_damage(error: &redb::Error) -> bool {
+    match error {
+        redb::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
+        error => matches!(error, redb::Error::Corrupted(_)),
+    }
+}
+
 fn commit(
     mut transaction: WriteTransaction,
     state: IndexState,
@@ -295,12 +302,18 @@ impl Snapshot {
     /// The first pack to keep, if at most `most` may go.
     pub fn first_to_keep(&self, since_ms: u64, max_bytes: u64, most: usize) -> Result<u64> {
         let IndexState { mut first, mut bytes, .. } = self.state()?;
-        for pack in self.0.open_table(PACKS)?.iter()?.take(most) {
+        let last = first.saturating_add(most as u64);
+        // A lost pack has no age or size, and may come back. It goes only with a later one.
+        let mut lost = 0;
+        for pack in self.0.open_table(PACKS)?.iter()? {
             let pack: IndexedPack = decode(pack?.1.value())?;
-            if pack.sealed_ms >= since_ms && bytes <= max_bytes {
+            if pack.lost {
+                lost += 1;
+            } else if (pack.sealed_ms >= since_ms && bytes <= max_bytes) || first >= last {
                 break;
+            } else {
+                (first, bytes, lost) = (first + lost + 1, bytes - pack.bytes, 0);
             }
-            (first, bytes) = (first + 1, bytes - pack.bytes);
         }
         Ok(first)
     }

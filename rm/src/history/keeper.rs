@@ -65,7 +65,7 @@ impl History {
                 let unset = shared.config.enabled && catalog.is_ok_and(|it| it.is_some());
                 let trouble = unset.then(|| "there is one, but history.location is not set".into());
                 shared.standing.send_replace(Standing {
-                    complete: true,
+                    complete: !unset,
                     trouble,
                     ..Standing::default()
                 });
