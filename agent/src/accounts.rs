@@ -1,7 +1,7 @@
 //! Which ids a grant's user runs with on this node.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::CString,
     sync::Arc,
     time::{Duration, Instant},
@@ -12,6 +12,7 @@ use clew_proto::{
     v1::{Account, Exit},
 };
 use nix::unistd::{Gid, Uid, User, getgrouplist};
+use procfs::net::TcpState;
 use tokio::sync::OnceCell;
 
 use crate::blocking;
@@ -73,6 +74,16 @@ fn admit(user: &str, listed: bool) -> Result<Account, String> {
     }
 }
 
+/// Whether every socket that listens on the port is the user's, and there is one. It may block.
+pub(crate) fn listens(user: &str, port: u32) -> bool {
+    // A host may have no IPv6.
+    let sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let there = sockets
+        .filter(|it| it.state == TcpState::Listen && u32::from(it.local_address.port()) == port);
+    let owners = BTreeSet::from_iter(there.map(|socket| socket.uid));
+    find(user).ok().flatten().is_some_and(|account| owners == [account.uid].into())
+}
+
 fn find(name: &str) -> nix::Result<Option<Account>> {
     // The name will be that of a directory.
     let Some(c_name) = CString::new(name).ok().filter(|_| is_file_name(name)) else {
@@ -99,6 +110,17 @@ mod tests {
         assert!(admit("root", false).unwrap_err().contains("system user (uid 0)"));
         assert_eq!(admit("root", true).unwrap().uid, 0);
         assert!(admit("nobody", false).unwrap_err().contains("system user (uid 65534)"));
+    }
+
+    #[test]
+    fn a_port_is_only_its_listeners() {
+        let (own, listener) =
+            (Uid::effective().to_string(), std::net::TcpListener::bind("127.0.0.1:0"));
+        let port = listener.as_ref().unwrap().local_addr().unwrap().port().into();
+        assert_eq!(
+            [listens(&own, port), listens("daemon", port), listens(&own, 0)],
+            [true, false, false]
+        );
     }
 
     #[test]

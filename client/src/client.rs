@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use clew_net::{Dialer, Leader, Link, is_transient};
+use clew_net::{Dialer, Leader, Link, Role, is_transient};
 use clew_proto::{
     AppId,
     limits::{self, Invalid, require},
     v1::{
         AppFilter, AppList, AppRef, AppStatus, ClusterStatus, ContainerFilter, ContainerList,
-        Drain, Empty, NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
-        cluster_client::ClusterClient,
+        Drain, Empty, Listener, NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
+        agent_client::AgentClient, cluster_client::ClusterClient,
     },
 };
 use prost::Message;
@@ -169,6 +169,18 @@ impl Client {
             ClusterClient::new(link).get_node(it).await
         })
         .await
+    }
+
+    /// Fails unless the user, and no other, listens on a port of the node.
+    pub async fn check_listener(
+        &self,
+        node: &NodeStatus,
+        user: &str,
+        port: u16,
+    ) -> Result<(), Error> {
+        let link = self.leader.dialer().connect(&node.address, Role::Node(&node.name)).await?;
+        let listener = Listener { user: user.into(), port: port.into() };
+        Ok(AgentClient::new(link).check_listener(listener).await.map(drop)?)
     }
 
     pub async fn drain(&self, name: &str, deadline: Option<Duration>) -> Result<NodeStatus, Error> {

@@ -8,6 +8,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use nix::sys::socket::{setsockopt, sockopt::TcpUserTimeout};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
@@ -26,6 +27,10 @@ use crate::{CredentialError, Seats, accept, credentials::AnyError};
 /// For a handshake and for a request's head, and so for a connection that is idle.
 const PATIENCE: Duration = Duration::from_secs(30);
 const CONNECTIONS_PER_ADDRESS: usize = 1024;
+const CONNECTIONS: usize = 8192;
+const UNREAD_MS: u32 = 60_000;
+/// Of a request's head.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A certificate that is not of the cluster's CA, as browsers do not trust that.
 pub struct Https(TlsAcceptor);
@@ -67,9 +72,10 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) 
     let seats = Seats::default();
     loop {
         let (stream, peer) = accept(&listener).await;
-        let Some(seat) = seats.take(peer.ip().to_string(), CONNECTIONS_PER_ADDRESS) else {
-            continue;
-        };
+        let seat = seats.take(peer.ip().to_string(), CONNECTIONS_PER_ADDRESS);
+        let Some(seat) = seat.zip(seats.take(String::new(), CONNECTIONS)) else { continue };
+        // The kernel ends a connection that takes nothing of its answer for this long.
+        setsockopt(&stream, TcpUserTimeout, &UNREAD_MS).ok();
         let router = router.clone().layer(Extension(ConnectInfo::<SocketAddr>(peer)));
         let tls = tls.clone();
         tokio::spawn(async move {
@@ -84,6 +90,6 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) 
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER_BYTES);
     server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await.ok();
 }

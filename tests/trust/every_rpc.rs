@@ -132,6 +132,7 @@ fn table() -> Vec<Row> {
         // An agent forgets an app that has ended, so that app's master gets a stream. It holds no
         // container and can open none, as the test goes on to check.
         row("Agent.Drive", ContainerOrders::default(), &[Master, FinishedAttempt], Ok),
+        row("Agent.CheckListener", Listener { user: me(), port: 0 }, IN_CHARGE, FailedPrecondition),
         row("Agent.ReadLogs", LogRequest { app: ENDED, ..LogRequest::default() }, IN_CHARGE, Ok),
         // No credential but the app's own secret will do.
         row("Kept.ReadKept", KeptRequest { app: RUNNING, ..KeptRequest::default() }, &[], Ok),

@@ -81,7 +81,7 @@ fn a_pass_opens_one_apps_ui_for_as_long_as_its_holder_may_see_it() {
     site.write("operator", site.run("token issue --user operator --admin").ok());
     let entrance = site.session("operator").post(&format!("/api/apps/{app}/ui")).ok();
     let origin = entrance.split_once("/.clew").unwrap().0;
-    let elsewhere = |url: &str| url.replace(&format!("app-{app}."), &format!("app-{other}."));
+    let elsewhere = |url: &str| url.replace(&format!("app-{app}-"), &format!("app-{other}-"));
     curl(origin, &[]).is(401, "open this app's UI from");
     curl(&elsewhere(&entrance), &[]).is(401, "");
     curl(&entrance.replace("enter?", "enter?9"), &[]).is(401, "");

@@ -17,7 +17,7 @@ mod visitor;
 
 use std::{
     io,
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -37,6 +37,8 @@ use tokio::{net::TcpListener, sync::Semaphore};
 /// Of one user. Further requests are slowed, then refused.
 const REQUESTS_PER_SECOND: u32 = 50;
 const BODY_BYTES: usize = 1 << 20;
+/// Of the one body that a stranger can have read.
+const CODE_BYTES: usize = 256;
 /// Of apps over REST, each of which may take megabytes. Further ones wait.
 const LISTINGS: usize = 4;
 
@@ -47,7 +49,7 @@ pub struct Server {
     https: Option<Https>,
     listener: TcpListener,
     /// For apps' UIs, if browsers would not find them at `listener`.
-    localhost: Option<TcpListener>,
+    localhost: Vec<TcpListener>,
     app_url: Option<String>,
 }
 
@@ -75,14 +77,19 @@ impl Server {
         listen: impl Fn(SocketAddr) -> Result<TcpListener, E>,
     ) -> Result<Self, E> {
         let (https, listener) = (config.https()?, listen(config.listen)?);
-        let (mut localhost, mut app_url) = (None, config.app_url.clone());
+        let (mut localhost, mut app_url) = (Vec::new(), config.app_url.clone());
         // Browsers take every name under `localhost` to 127.0.0.1, so this needs no DNS.
         if app_url.is_none() && config.is_local() && https.is_none() {
             let mut port = config.listen.port();
             if config.listen.ip() != Ipv4Addr::LOCALHOST {
                 let second = listen((Ipv4Addr::LOCALHOST, 0).into())?;
                 port = second.local_addr()?.port();
-                localhost = Some(second);
+                localhost.push(second);
+            }
+            // They try this address too, so nobody else may have it.
+            let has_ipv6 = std::net::TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+            if has_ipv6 && config.listen != (Ipv6Addr::LOCALHOST, port).into() {
+                localhost.push(listen((Ipv6Addr::LOCALHOST, port).into())?);
             }
             app_url = Some(format!("http://*.localhost:{port}"));
         }
@@ -105,7 +112,7 @@ impl Server {
             listings: Semaphore::new(LISTINGS),
         });
         let router = router(&site);
-        if let Some(listener) = self.localhost {
+        for listener in self.localhost {
             let router = router.clone();
             tokio::spawn(async { serve_http(listener, router).await });
         }
@@ -122,7 +129,7 @@ fn router(site: &Shared) -> Router {
         .merge(assets::routes())
         .nest("/view", pages::routes())
         .nest("/api", actions::routes())
-        .route("/api/sign-in", post(visitor::sign_in))
+        .route("/api/sign-in", post(visitor::sign_in).layer(DefaultBodyLimit::max(CODE_BYTES)))
         .route("/api/apps/{app}/logs", get(logs::stream))
         .route("/api/apps/{app}/ui", post(proxy::invite))
         .nest("/ws/v1/cluster", rest::routes())

@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use clew_client::{Followed, Output, Selection, Stream};
+use clew_client::{Error, Followed, Output, Selection, Stream};
 use clew_proto::{
     AppId, Bytes, StepTask, plural,
     v1::{AppStatus, Progress},
@@ -110,7 +110,8 @@ async fn relay(
     let last_word = loop {
         tokio::select! {
             biased;
-            _ = recheck.tick() => if let Err(error) = visitor.client.cluster().await {
+            // The follower waits out a cluster with no leader.
+            _ = recheck.tick() => if let Err(error @ Error::Refused(_)) = visitor.client.cluster().await {
                 break Some(error.to_string());
             },
             // A browser that reads slowly gets a later tail.

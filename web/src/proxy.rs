@@ -13,7 +13,7 @@ use axum::{
     middleware::Next,
     response::{Html, IntoResponse, Response},
 };
-use clew_net::Seat;
+use clew_net::{Seat, TokenSigner, sha256};
 use clew_proto::{AppId, Now, v1::Claims};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -93,14 +93,23 @@ impl Origins {
         Self { scheme: scheme.into(), rest: rest.into() }
     }
 
-    fn of(&self, app: AppId) -> String {
-        format!("{}app-{app}{}", self.scheme, self.rest)
+    /// A browser sends a host's cookie to any of its ports, so others must not be able to guess it.
+    fn of(&self, app: AppId, tokens: &TokenSigner) -> String {
+        let secret = sha256(tokens.seal(&purpose("host", app), &Claims::default()).as_bytes());
+        format!("{}app-{app}-{secret:.20}{}", self.scheme, self.rest)
     }
 
     /// Ports do not count, as a proxy in front may change them.
     fn app_at(&self, host: &str) -> Option<AppId> {
         let [host, domain] = [host, &self.rest].map(|it| it.split(':').next().unwrap_or(it));
-        host.to_lowercase().strip_suffix(domain)?.strip_prefix("app-")?.parse().ok()
+        host.to_lowercase()
+            .strip_suffix(domain)?
+            .strip_prefix("app-")?
+            .split_once('-')
+            .filter(|it| !it.1.contains('.'))?
+            .0
+            .parse()
+            .ok()
     }
 }
 
@@ -119,7 +128,7 @@ pub async fn invite(
     let expires_ms = Some(Now::real().after(PASS_LIFE).unix_ms.min(until));
     let pass = Claims { expires_ms, ..visitor.claims };
     let pass = site.inside.tokens.seal(&purpose(&format!("pass until {until}"), app), &pass);
-    Ok(format!("{}{ENTRANCE}?{until}.{pass}", origins.of(app)))
+    Ok(format!("{}{ENTRANCE}?{until}.{pass}", origins.of(app, &site.inside.tokens)))
 }
 
 /// Takes the requests for apps' hosts, which never reach the UI's routes.
@@ -129,7 +138,8 @@ pub async fn divert(State(site): State<Shared>, request: Request, next: Next) ->
     else {
         return next.run(request).await;
     };
-    let (origin, late) = (origins.of(app), || unreachable_ui(app, "it did not answer in time"));
+    let (origin, late) =
+        (origins.of(app, &site.inside.tokens), || unreachable_ui(app, "it did not answer in time"));
     let answer = if request.uri().path() == ENTRANCE {
         enter(&site, app, &origin, request.uri().query().unwrap_or_default())
     } else if guard::is_foreign(request.headers(), &origin) {
@@ -197,8 +207,8 @@ async fn forward(site: &Site, app: AppId, request: Request) -> Result<Response> 
     Ok(Response::from_parts(head, body))
 }
 
-/// The master's word only picks among the cluster's nodes. Otherwise any user could make the
-/// ResourceManager fetch from addresses that only its host can reach.
+/// The master's word only picks among its own user's ports on the cluster's nodes. Otherwise any user
+/// could make the ResourceManager fetch what only its host may, such as another's Spark UI.
 async fn locate(site: &Site, visitor: &Visitor, app: AppId) -> Result<Target> {
     let status = visitor.client.app(app).await?;
     let reported =
@@ -217,10 +227,10 @@ async fn locate(site: &Site, visitor: &Visitor, app: AppId) -> Result<Target> {
     let node = nodes.iter().find(|node| node.name == named || host_of(&node.address) == named);
     let node = node.or_else(|| nodes.find(master?));
     let node = node.ok_or_else(|| unreachable_ui(app, "its master's node is not known"))?;
-    Ok(Target {
-        address: format!("{}:{}", host_of(&node.address), url.port_u16().unwrap_or(80)),
-        url,
-    })
+    let port = url.port_u16().unwrap_or(80);
+    let own = visitor.client.check_listener(node, &status.user, port).await;
+    own.map_err(|error| unreachable_ui(app, format!("on {}: {error}", node.name)))?;
+    Ok(Target { address: format!("{}:{port}", host_of(&node.address)), url })
 }
 
 impl Target {
@@ -302,9 +312,14 @@ mod tests {
     #[test]
     fn each_app_has_a_host_of_its_own() {
         let origins = Origins::new("https://*.Apps.example:8443/");
-        assert_eq!(origins.of(AppId(7)), "https://app-7.apps.example:8443");
-        assert_eq!(origins.app_at("APP-7.apps.example"), Some(AppId(7)));
-        for other in ["apps.example", "app-7.apps.example.net", "app-7.x.apps.example", ""] {
+        let [own, foreign] = [1, 2].map(|key| origins.of(AppId(7), &TokenSigner::new(&[key; 32])));
+        assert!(
+            own.starts_with("https://app-7-")
+                && own.ends_with(".apps.example:8443")
+                && own != foreign
+        );
+        assert_eq!(origins.app_at("APP-7-a.apps.example"), Some(AppId(7)));
+        for other in ["apps.example", "app-7-a.apps.example.net", "app-7-a.x.apps.example", ""] {
             assert_eq!(origins.app_at(other), None);
         }
     }

@@ -6,17 +6,18 @@ use clew_net::{Audit, Deed, MasterCaller, Origin, Pace, TokenVerifier, UserCalle
 use clew_proto::{
     limits::QUEUED_TASK_BYTES,
     v1::{
-        ContainerNews, ContainerOrders, LogChunk, LogRequest, Roster,
+        ContainerNews, ContainerOrders, Empty, Listener, LogChunk, LogRequest, Roster,
         agent_server::{Agent, AgentServer},
         kept_server::KeptServer,
     },
 };
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
+use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataMap, service::Routes};
 
 use super::{Inbox, Input, Trust, kept::KeptService};
 use crate::{
+    accounts, blocking,
     logs::{Library, Visit},
     node::Event,
 };
@@ -62,6 +63,20 @@ impl Gate {
     async fn admit(&self, origin: &Origin, who: &str) -> Result<(), Status> {
         self.pace.admit(who).await.map_err(ask_to_wait)?;
         self.seat(origin, who)
+    }
+
+    /// The caller, and what the logs call them.
+    async fn user(
+        &self,
+        origin: &Origin,
+        headers: &MetadataMap,
+        action: &str,
+    ) -> Result<(UserCaller, String), Status> {
+        let caller = self.tokens.user(headers);
+        let who = caller.as_ref().map(|it| format!("user {}", it.name)).unwrap_or_default();
+        let caller = caller.and_then(|caller| caller.check(&self.roster.borrow()).map(|()| caller));
+        let caller = caller.inspect_err(|status| self.record(origin, &who, action, status))?;
+        self.admit(origin, &who).await.map(|()| (caller, who))
     }
 
     pub fn seat(&self, origin: &Origin, who: &str) -> Result<(), Status> {
@@ -125,16 +140,25 @@ impl Agent for Service {
         Ok(Response::new(ReceiverStream::new(news)))
     }
 
+    async fn check_listener(&self, request: Request<Listener>) -> Result<Response<Empty>, Status> {
+        let origin = Origin::of(&request);
+        let (caller, _) = self.gate.user(&origin, request.metadata(), "check a listener").await?;
+        let Listener { user, port } = request.into_inner();
+        if !caller.acts_for(&user) {
+            return Err(Status::permission_denied("only an admin may ask about another user"));
+        }
+        let refusal =
+            Status::failed_precondition(format!("{user:.256} does not listen on port {port}"));
+        let listens = blocking(move || accounts::listens(&user, port)).await;
+        listens.then(|| Response::new(Empty {})).ok_or(refusal)
+    }
+
     async fn read_logs(
         &self,
         request: Request<Streaming<LogRequest>>,
     ) -> Result<Response<Self::ReadLogsStream>, Status> {
         let (gate, origin) = (self.gate.clone(), Origin::of(&request));
-        let caller = gate.tokens.user(request.metadata());
-        let who = caller.as_ref().map(|it| format!("user {}", it.name)).unwrap_or_default();
-        let caller = caller.and_then(|caller| caller.check(&gate.roster.borrow()).map(|()| caller));
-        let caller = caller.inspect_err(|status| gate.record(&origin, &who, READ_LOGS, status))?;
-        gate.admit(&origin, &who).await?;
+        let (caller, who) = gate.user(&origin, request.metadata(), READ_LOGS).await?;
         let (stream, inbox) = (Inbox::next_stream(), self.inbox.clone());
         let (line, chunks) = mpsc::channel(1);
         let mut visit =

@@ -21,6 +21,8 @@ use crate::{
 /// Of each kind of trouble, and of the latest apps.
 const TROUBLES: usize = 4;
 const LATEST: usize = 8;
+/// The newest failed apps, of which those that ended last are shown.
+const FAILURES: usize = 200;
 /// Only an app's own status says whether it waits, so this many running ones are asked.
 const EXAMINED: usize = 16;
 const FAILURES_SHOWN_MS: u64 = 24 * 3600 * 1000;
@@ -85,11 +87,14 @@ async fn troubled_apps(visitor: &Visitor) -> Result<Vec<AppStatus>> {
     use app_status::State::{Failed, Running, Waiting};
     let user = if visitor.claims.admin { String::new() } else { visitor.claims.user.clone() };
     let (mut troubled, now_ms) = (Vec::new(), Now::real().unix_ms);
-    for (state, most) in [(Waiting, TROUBLES), (Running, EXAMINED), (Failed, TROUBLES)] {
+    for (state, most) in [(Waiting, TROUBLES), (Running, EXAMINED), (Failed, FAILURES)] {
         let filter =
             AppFilter { user: user.clone(), states: vec![state.into()], ..AppFilter::default() };
         let mut found = 0;
-        for listed in visitor.client.apps(filter, most).await? {
+        let mut listing = visitor.client.apps(filter, most).await?;
+        // A long job that has just failed is far from the newest.
+        listing.sort_by_key(|app| std::cmp::Reverse(app.ended_ms));
+        for listed in listing {
             let is_old = listed.ended_ms.is_some_and(|ended| ended + FAILURES_SHOWN_MS < now_ms);
             if is_old || found == TROUBLES {
                 continue;

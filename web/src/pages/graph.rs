@@ -87,9 +87,10 @@ fn draw(app: &AppStatus, step: &Step, (x, y): (usize, usize)) -> Markup {
     }
 }
 
-/// Any master can report steps, so a need that does not point backwards is passed over.
+/// Any master can report steps, so a need that is repeated or points forwards is passed over.
 fn needs(step: &Step, place: usize) -> impl Iterator<Item = usize> {
-    step.needs.iter().map(|&need| need as usize).filter(move |&need| need < place)
+    let needs = step.needs.iter().map(|&need| need as usize).filter(move |&need| need < place);
+    std::collections::BTreeSet::from_iter(needs).into_iter()
 }
 
 /// The column and row of each step. It takes the first free row from that of its highest need.

@@ -53,6 +53,9 @@ pub async fn list(call: Call, Query(search): Query<Search>) -> Answer {
 
 pub async fn statistics(call: Call, Query(search): Query<Search>) -> Answer {
     let (apps, states) = (find(&call, &search).await?, states(&search)?);
+    require(apps.len() < SEARCHED, || {
+        format!("{SEARCHED} apps or more match, which is too many to count; name fewer states")
+    })?;
     let kind = if search.application_types.is_empty() { "*" } else { &search.application_types };
     let item = |state: &str| {
         let count = apps.iter().filter(|app| bare(app.state().as_str_name()) == state).count();
