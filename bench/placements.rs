@@ -87,7 +87,7 @@ pub fn cases() {
 pub fn schedulers() {
     introduce(
         "YARN's schedulers",
-        "In one thread, with many containers a heartbeat and no locality delay or preemption. \
+        "In one thread, with a heartbeat whenever a node has room, and no locality delay or preemption. \
          They are not charged for idle heartbeats, tokens, collection or the rest of the ResourceManager.",
     );
     let (size, mut table) = (sized(BASE.nodes), Table::rates("placements/s"));

@@ -173,7 +173,12 @@ public final class Placements {
     placements += granted.size();
     running.addAll(granted);
     for (Container it : granted) {
-      nodeOf(it).started.add(ContainerStatus.newInstance(it.getId(), ContainerState.RUNNING, "", 0));
+      Node node = nodeOf(it);
+      node.started.add(ContainerStatus.newInstance(it.getId(), ContainerState.RUNNING, "", 0));
+      // A full node's news can wait, which spares the scheduler a search in vain.
+      if (rig.scheduler.getNodeReport(it.getNodeId()).getAvailableResource().getVirtualCores() == 0) {
+        nodesWithNews.remove(node);
+      }
     }
   }
 

@@ -51,8 +51,8 @@ final class Rig {
     conf.set("yarn.resourcemanager.work-preserving-recovery.enabled", "false");
     conf.set(CAPACITY + "schedule-asynchronously.enable", "false");
     conf.set("yarn.scheduler.fair.allocation.file", allocations.toString());
-    conf.set("yarn.scheduler.fair.assignmultiple", "true");
-    conf.set("yarn.scheduler.fair.dynamic.max.assign", "false");
+    // With assignmultiple, each heartbeat would end in a search of every app for one that fits a full node.
+    conf.set("yarn.scheduler.fair.assignmultiple", "false");
     conf.set(CAPACITY + "resource-calculator", DominantResourceCalculator.class.getName());
     conf.set(CAPACITY + "maximum-applications", "100000000");
     conf.set(CAPACITY + "maximum-am-resource-percent", "1");
