@@ -171,7 +171,7 @@ impl Session {
         let about = |&container| AboutContainer { container: Some(self.id(container)) };
         let containers: Vec<_> = self.preempting.iter().map(about).collect();
         self.preempting.clear();
-        response.preemption = (!containers.is_empty()).then(|| Preemption {
+        response.preemption = (!containers.is_empty()).then_some(Preemption {
             certain: Some(preemption::Certain { containers }),
             negotiable: Some(wire::Nothing {}),
         });
