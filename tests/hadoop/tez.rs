@@ -8,6 +8,7 @@ mod frameworks {
     use crate::*;
 
     /// Runs a class on a cluster that has the file `in`, and gives the lines of the folder `out`.
+    /// In `words`, `@` stands for their parent.
     fn on_tez(class: &str, words: &[&str]) -> Vec<String> {
         let _turn = turn();
         let cluster = clew().hadoop_dev(NODES, None);
@@ -30,7 +31,12 @@ mod frameworks {
         cluster.write("in", "b a\nc a b a\n");
         let path = format!("hadoop/conf:{}/*:{SERVERS}/tez/*", hadoop_jars());
         let mut java = Command::new("java");
-        java.args(QUICK_JVM.split(' ')).args(["-cp", &path, class]).args(words);
+        java.args(QUICK_JVM.split(' ')).args(["-cp", &path, class]);
+        java.args(
+            words
+                .iter()
+                .map(|word| word.replace('@', &cluster.scratch.path().display().to_string())),
+        );
         succeeds(&cluster, Running::start(java.envs(&cluster.env).current_dir(&cluster.scratch)));
 
         let files = fs::read_dir(cluster.path("out")).unwrap().flatten();
@@ -42,7 +48,7 @@ mod frameworks {
     #[test]
     #[ignore = "needs root and Tez"]
     fn tez_orders_words_by_their_counts() {
-        let words = ["-Dtez.runtime.optimize.local.fetch=false", "in", "out"];
+        let words = ["-Dtez.runtime.optimize.local.fetch=false", "@/in", "@/out"];
         assert_eq!(
             on_tez("org.apache.tez.examples.OrderedWordCount", &words),
             ["c\t1", "b\t2", "a\t3"]
