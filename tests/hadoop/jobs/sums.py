@@ -13,7 +13,9 @@ folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
 
 def pair(numbers):
     if folder:
-        (folder / f"running-{os.environ['CONTAINER_ID']}").write_text(os.environ["JVM_PID"])
+        (folder / f"running-{os.environ['CONTAINER_ID']}").write_text(
+            os.environ["JVM_PID"]
+        )
         while not (folder / "go").exists():
             time.sleep(0.1)
         try:
@@ -27,6 +29,8 @@ def pair(numbers):
 
 with SparkContext() as spark:
     pairs = spark.parallelize(range(3000), 4).mapPartitions(pair)
-    print("sums:", sorted(pairs.reduceByKey(lambda a, b: a + b, 2).collect()), flush=True)
+    print(
+        "sums:", sorted(pairs.reduceByKey(lambda a, b: a + b, 2).collect()), flush=True
+    )
     while folder and (folder / "stay").exists():
         time.sleep(0.1)
