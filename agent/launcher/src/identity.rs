@@ -11,10 +11,13 @@ use nix::{
         signal::SigSet,
         stat::{Mode, umask},
     },
-    unistd::{Gid, Uid, getegid, geteuid, getgroups, setfsgid, setfsuid},
+    unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid},
 };
 use procfs::process::Process;
-use rustix::thread::{CapabilitiesSecureBits as SecureBits, set_capabilities_secure_bits};
+use rustix::{
+    process::getgroups,
+    thread::{CapabilitiesSecureBits as SecureBits, set_capabilities_secure_bits},
+};
 
 use crate::{
     error::{Context, Error, Result},
@@ -108,11 +111,9 @@ impl User {
     }
 }
 
-/// Sets, once, all that the calling thread's children can inherit from it. The thread keeps its
-/// own ids and capabilities, which it needs for cgroups and logs.
-pub fn dedicate_thread(account: &Account) -> Result<User> {
-    let user = User::new(account.uid, account.gid)?;
-    SigSet::all().thread_set_mask().cannot("block signals")?;
+/// Keeps any program that the calling thread starts from gaining a capability. Threads that it
+/// starts later inherit this, and all keep their own capabilities, which cgroups and logs need.
+pub fn deny_privilege_to_programs() -> Result<()> {
     prctl::set_no_new_privs().cannot("set no_new_privs")?;
     // Without this capability we cannot; no_new_privs then keeps exec from granting any.
     if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)
@@ -122,6 +123,13 @@ pub fn dedicate_thread(account: &Account) -> Result<User> {
         set_capabilities_secure_bits(SecureBits::NO_ROOT | SecureBits::NO_ROOT_LOCKED)
             .cannot("set securebits")?;
     }
+    Ok(())
+}
+
+/// Sets, once for a container, what its tasks inherit from the calling thread.
+pub fn dedicate_thread(account: &Account) -> Result<User> {
+    let user = User::new(account.uid, account.gid)?;
+    SigSet::all().thread_set_mask().cannot("block signals")?;
     if geteuid().is_root() {
         join_groups(account)?;
     }
@@ -139,7 +147,7 @@ pub fn dedicate_thread(account: &Account) -> Result<User> {
 
 fn join_groups(account: &Account) -> Result<()> {
     let with_primary = |groups: &[u32]| groups.iter().copied().chain([account.gid]).collect();
-    let ours: Vec<_> = getgroups().cannot("read groups")?.into_iter().map(Gid::as_raw).collect();
+    let ours: Vec<_> = getgroups().cannot("read groups")?.iter().map(|it| it.as_raw()).collect();
     let (ours, theirs): (BTreeSet<_>, BTreeSet<_>) =
         (with_primary(&ours), with_primary(&account.groups));
     // A user namespace may forbid the call even when it changes nothing.

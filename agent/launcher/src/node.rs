@@ -30,7 +30,7 @@ use signal_hook::{
 use crate::{
     error::{Context, Result, warn_if_failed},
     group::Tracker,
-    identity::{Inheritance, User},
+    identity::{self, Inheritance, User},
     layout,
     monitor::Monitor,
     outbox::Outbox,
@@ -95,6 +95,8 @@ fn serve(
         prctl::set_child_subreaper(true).cannot("become a subreaper")?;
     }
     let inheritance = Inheritance::take_stock()?;
+    // This thread starts each container's.
+    identity::deny_privilege_to_programs()?;
     let outbox = Arc::new(Outbox::new()?);
     let monitor = Monitor::start(settings.clone(), outbox.clone())?;
     let listener = keeper.act(|| listen(&dir)).cannot_at("listen on", &layout::socket(&dir))?;
