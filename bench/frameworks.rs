@@ -35,9 +35,8 @@ pub fn terasort() {
     race(&cluster, bytes, SORT, "examples.terasort.TeraSort", theirs, check);
 }
 
-/// Hadoop needs many minutes for 1 GB, so the usual size is a tenth of that.
 pub fn streaming() {
-    let (cluster, bytes) = (clew().dev(""), sized(GB / 10));
+    let (cluster, bytes) = (clew().dev(""), sized(GB));
     write_words(&cluster, bytes);
     let [map, reduce] = [("map", "tr ' ' '\\n'"), ("reduce", "uniq -c")].map(|(name, line)| {
         cluster.write(name, format!("#!/bin/sh\nLC_ALL=C exec {line}\n"));
@@ -69,7 +68,7 @@ fn race(cluster: &Dev, bytes: usize, ours: &str, class: &str, words: &str, check
         words.replace('{', &format!("{here}/")).replace('}', ""),
     );
     yarn.rest(true);
-    for _ in 0..rounds(1) {
+    for _ in 0..rounds(3) {
         table.add("clew", job(cluster, ours));
         sh(cluster, "rm -rf theirs && sync --file-system .");
         table.add(yarn.name(), turn(&yarn, || time(&mut yarn.host.hadoop(class, &words)).0));

@@ -21,7 +21,7 @@ use clew_test_support::Dev;
 use nix::sys::signal::Signal::SIGTERM;
 use tokio::{task::JoinSet, time::sleep};
 
-use crate::{clew, figures::Samples, footprint::resident_mb};
+use crate::{clew, figures::Samples, footprint::resident_mb, sdk::client};
 
 const MANAGER: &str = "resourcemanager-1";
 const APPS_PER_PACK: u64 = 100;
@@ -95,10 +95,6 @@ async fn store(config: &Config, catalog: &CatalogRecord, last_app: u64) {
         .await
         .unwrap();
     store.close(Some(term.writer)).await;
-}
-
-fn client(cluster: &Dev) -> Client {
-    Client::new(&clew_config::load(&cluster.path("dev/client.toml")).unwrap()).unwrap()
 }
 
 async fn until_it_has(client: &Client, apps: u64) {

@@ -1,6 +1,5 @@
 //! Each way into a cluster, at a usual size and at ten times that, to show any cliff.
 
-use clew_client::{Client, ClientConfig};
 use clew_proto::{AppId, v1::AppFilter};
 use clew_test_support::Dev;
 use nix::sys::signal::Signal::SIGTERM;
@@ -11,6 +10,7 @@ use crate::{
     launch::from_clients,
     mapreduce::{GB, write_rows},
     peers::yarn,
+    sdk,
     soak::shell,
     web,
 };
@@ -80,11 +80,11 @@ pub fn interfaces() {
     compare(sized(USUAL), "apps", |size| {
         let cluster = filled(size);
         let mut timings = Timings::from(COMMANDS.map(|script| script_ms(&cluster, script)));
-        let config: ClientConfig = clew_config::load(&cluster.path("dev/client.toml")).unwrap();
-        timings.extend(sdk(&config, size));
+        timings.extend(sdk_calls(&cluster, size));
+        let token = sdk::config(&cluster).token;
         let (url, session) = web::sign_in(&mut cluster.command("ui", None));
         for path in PATHS {
-            let bearer = if path.starts_with("/ws/") { &config.token } else { &session };
+            let bearer = if path.starts_with("/ws/") { &token } else { &session };
             let (samples, _) = web::fetch(&format!("{url}{path}"), bearer, rounds(3));
             timings.push((format!("GET {path}"), samples.median()));
         }
@@ -111,6 +111,8 @@ pub fn bulk() {
             "mkdir tree && split --lines 1000 -a 5 in tree/ && tar -cf tree.tar tree",
         ));
         let once = |what: &str, script: String| {
+            // Or it would wait for the disk to take what was written before.
+            time(&mut shell(&cluster, "sync --file-system ."));
             (
                 what.to_owned(),
                 time(&mut shell(&cluster, &format!("test $({script}) = {bytes}"))).0 * 1e3,
@@ -126,6 +128,7 @@ pub fn bulk() {
             once("an archive, sent and unpacked", unpack.into()),
             once("the same archive again", unpack.into()),
             once("a file, sent", "clew run --file in -- stat --dereference --format %s in".into()),
+            once("the same, by cp and sync", "cp in copy && sync copy && wc --bytes <copy".into()),
         ]
     });
 }
@@ -160,9 +163,8 @@ fn filled(size: usize) -> Dev {
     cluster
 }
 
-fn sdk(config: &ClientConfig, size: usize) -> Timings {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let client = runtime.block_on(async { Client::new(config).unwrap() });
+fn sdk_calls(cluster: &Dev, size: usize) -> Timings {
+    let (runtime, client) = (sdk::runtime(), sdk::client(cluster));
     let all = || runtime.block_on(client.apps(AppFilter::default(), usize::MAX)).unwrap();
     vec![
         median_ms("SDK: cluster", || drop(runtime.block_on(client.cluster()).unwrap())),

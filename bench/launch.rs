@@ -8,8 +8,8 @@ use crate::{
     figures::{Samples, rounds, seconds, sized, time},
     floor,
     peers::{
-        CLEW, HYPERQUEUE, NOMAD, PRINTING, Peer, SILENT, SLURM, Tuning, YARN, YARN_TUNED, Yarn,
-        line_up, turn,
+        CLEW, CLEW_SDK, HYPERQUEUE, NOMAD, PRINTING, Peer, SILENT, SLOTS, SLURM, Tuning, YARN,
+        YARN_TUNED, Yarn, line_up, turn, warm_up,
     },
     table::Table,
 };
@@ -47,15 +47,20 @@ pub fn rate() {
 }
 
 pub fn latency() {
-    let (peers, yarn) = thread::scope(|scope| {
-        let yarn = scope.spawn(|| Yarn::start(Tuning::Defaults, 4));
-        (line_up(&[CLEW, HYPERQUEUE, SLURM, NOMAD, YARN_TUNED]), yarn.join().unwrap())
+    let (peers, yarns) = thread::scope(|scope| {
+        let yarns =
+            [Tuning::Defaults, Tuning::Tuned].map(|it| scope.spawn(move || Yarn::start(it, SLOTS)));
+        let peers = line_up(&[CLEW, CLEW_SDK, HYPERQUEUE, SLURM, NOMAD]);
+        (peers, yarns.map(|yarn| yarn.join().unwrap()))
     });
+    yarns.iter().for_each(|yarn| warm_up(yarn));
     let (mut table, local) = (Table::costs("ms"), clew());
     for _ in 0..rounds(3) {
-        let shell = turn(&yarn, || time(&mut yarn.distributed_shell(SILENT)).0);
-        table.add("YARN, defaults, DistributedShell", shell * 1e3);
-        table.add(yarn.name(), turn(&yarn, || median_ms(|| yarn.run(1, SILENT))));
+        for yarn in &yarns {
+            let shell = turn(yarn, || time(&mut yarn.distributed_shell(SILENT)).0);
+            table.add(&format!("DistributedShell on {}", yarn.name()), shell * 1e3);
+            table.add(yarn.name(), turn(yarn, || median_ms(|| yarn.run(1, SILENT))));
+        }
         for peer in &peers {
             table.add(peer.name(), turn(&**peer, || median_ms(|| peer.run(1, SILENT))));
         }
@@ -64,7 +69,8 @@ pub fn latency() {
     }
     table.print();
     table.judge("clew", "Slurm", 3.0);
-    table.judge("clew", "YARN", 100.0);
+    table.judge("clew", "DistributedShell", 100.0);
+    table.judge(peers[1].name(), "YARN", 100.0);
 }
 
 fn median_ms(job: impl Fn()) -> f64 {
@@ -78,9 +84,10 @@ fn median_ms(job: impl Fn()) -> f64 {
 }
 
 pub fn apps() {
-    let peers = line_up(&[CLEW, SLURM, NOMAD, YARN, YARN_TUNED]);
+    let peers = line_up(&[CLEW, CLEW_SDK, SLURM, NOMAD, YARN, YARN_TUNED]);
     let mut table = Table::rates("apps/s");
-    let count = |peer: &dyn Peer| sized(if peer.name() == "clew" { APPS } else { FEW_APPS });
+    let count =
+        |peer: &dyn Peer| sized(if peer.name().starts_with("clew") { APPS } else { FEW_APPS });
     let title = |peer: &dyn Peer| format!("{}, {} apps", peer.name(), count(peer));
     for _ in 0..rounds(3) {
         for peer in peers.iter().map(Box::as_ref) {
@@ -89,7 +96,9 @@ pub fn apps() {
         }
     }
     table.print();
-    ["YARN", "Slurm", "Nomad"].iter().for_each(|peer| table.judge(&title(&*peers[0]), peer, 20.0));
+    // Like with like: `srun` is a new process for each app, and the others' clients stay.
+    table.judge(&title(&*peers[0]), "Slurm", 20.0);
+    ["YARN", "Nomad"].iter().for_each(|peer| table.judge(&title(&*peers[1]), peer, 20.0));
 }
 
 /// Runs `app` so many times, shared among clients that each wait for one before the next.

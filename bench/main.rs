@@ -13,6 +13,7 @@ mod mapreduce;
 mod peers;
 mod placements;
 mod recovery;
+mod sdk;
 mod soak;
 mod table;
 mod web;

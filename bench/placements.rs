@@ -91,7 +91,7 @@ pub fn schedulers() {
          They are not charged for idle heartbeats, tokens, collection or the rest of the ResourceManager.",
     );
     let (size, mut table) = (sized(BASE.nodes), Table::rates("placements/s"));
-    for _ in 0..rounds(1) {
+    for _ in 0..rounds(3) {
         for policy in ["fair", "capacity"] {
             let (figures, ours) =
                 World::new(Case { nodes: size, apps: size, ..BASE }, policy).measure();

@@ -15,6 +15,7 @@ use crate::{
     clew,
     figures::{Samples, rounds, time},
     peers::Yarn,
+    sdk,
     table::Table,
 };
 
@@ -79,8 +80,7 @@ fn add_waiting_apps(cluster: &Dev) {
         master_input: vec![0; 200],
         ..Submission::default()
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async {
+    sdk::runtime().block_on(async {
         let client = Client::new(&config).unwrap();
         for _ in 0..APPS / 100 {
             let submit =

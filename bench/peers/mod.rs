@@ -15,7 +15,7 @@ pub use slurm::Slurm;
 pub use yarn::{Tuning, Yarn};
 
 /// What the slow peers can run at once, so that no task waits for the last to be cleaned up.
-const SLOTS: usize = 64;
+pub const SLOTS: usize = 64;
 pub const SILENT: &str = "/bin/true";
 pub const PRINTING: &str = "/bin/echo line";
 
@@ -38,25 +38,28 @@ pub trait Peer: Send + Sync {
 pub type Start = fn() -> Option<Box<dyn Peer>>;
 
 pub const CLEW: Start = || Some(Box::new(own::start()));
+pub const CLEW_SDK: Start = || Some(Box::new(own::Sdk::start()));
 pub const HYPERQUEUE: Start = || Some(Box::new(HyperQueue::start()?));
 pub const SLURM: Start = || Some(Box::new(Slurm::start()?));
 pub const NOMAD: Start = || Some(Box::new(Nomad::start()?));
 pub const YARN: Start = || Some(Box::new(Yarn::start(Tuning::Defaults, SLOTS)));
 pub const YARN_TUNED: Start = || Some(Box::new(Yarn::start(Tuning::Tuned, SLOTS)));
 
-/// Starts those that are installed, all at once. Each warms up, shows that it keeps logs, and rests.
+/// Starts and warms up those that are installed, all at once.
 pub fn line_up(starts: &[Start]) -> Vec<Box<dyn Peer>> {
-    let prepare = |start: Start| {
-        let (peer, tasks) = (start()?, crate::figures::sized(30));
-        peer.run(tasks, PRINTING);
-        assert_eq!(peer.lines_kept(), tasks, "the logs of {}", peer.name());
-        peer.rest(true);
-        Some(peer)
-    };
+    let prepare = |start: Start| start().inspect(|peer| warm_up(&**peer));
     thread::scope(|scope| {
         let starting = Vec::from_iter(starts.iter().map(|&it| scope.spawn(move || prepare(it))));
         starting.into_iter().filter_map(|it| it.join().unwrap()).collect()
     })
+}
+
+/// It also shows that it keeps logs, and then rests.
+pub fn warm_up(peer: &dyn Peer) {
+    let tasks = crate::figures::sized(30);
+    peer.run(tasks, PRINTING);
+    assert_eq!(peer.lines_kept(), tasks, "the logs of {}", peer.name());
+    peer.rest(true);
 }
 
 /// Lets a resting peer do some work.

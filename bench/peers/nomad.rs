@@ -8,6 +8,7 @@ use std::{
 };
 
 use clew_test_support::{Running, wait_until};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -21,12 +22,16 @@ pub struct Nomad {
     // In the order in which they must end.
     agent: Running,
     _cgroups: Cgroups,
+    _mounts: Mounts,
     dir: TempDir,
     jobs: AtomicUsize,
 }
 
 /// Those that Nomad will make and leave behind. Dropping this removes them.
 struct Cgroups(Vec<PathBuf>);
+
+/// Nomad leaves two for each task. They are made below this one, and dropping it takes all away.
+struct Mounts(PathBuf);
 
 impl Nomad {
     pub fn start() -> Option<Self> {
@@ -37,6 +42,7 @@ impl Nomad {
              No TLS or ACLs, and its state is in memory.",
         );
         let (dir, cgroups) = (TempDir::new().unwrap(), Cgroups::not_yet_made());
+        let mounts = Mounts::below(dir.path());
         let config = json!({
             "data_dir": dir.path(), "log_level": "WARN", "disable_update_check": true,
             "limits": { "http_max_conns_per_client": 0 },
@@ -60,7 +66,7 @@ impl Nomad {
             assert!(!agent.has_ended(), "{}", agent.stdout());
             call("GET", "nodes", "").is_ok_and(|nodes| nodes[0]["Status"] == "ready")
         });
-        Some(Self { agent, _cgroups: cgroups, dir, jobs: AtomicUsize::new(0) })
+        Some(Self { agent, _cgroups: cgroups, _mounts: mounts, dir, jobs: AtomicUsize::new(0) })
     }
 }
 
@@ -124,5 +130,18 @@ impl Drop for Cgroups {
         for cgroup in self.0.iter().filter(|cgroup| cgroup.exists()) {
             Command::new("find").arg(cgroup).args(["-type", "d", "-delete"]).status().ok();
         }
+    }
+}
+
+impl Mounts {
+    fn below(dir: &Path) -> Self {
+        mount(Some(dir), dir, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+        Self(dir.to_owned())
+    }
+}
+
+impl Drop for Mounts {
+    fn drop(&mut self) {
+        umount2(&self.0, MntFlags::MNT_DETACH).ok();
     }
 }
