@@ -8,7 +8,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::{self, File, Permissions},
-    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::{
         ffi::OsStrExt,
         fs::{PermissionsExt, symlink},
@@ -28,6 +28,7 @@ const DEPTH: usize = 64;
 /// A tar entry's headers and a zip's directory are held in memory, so they have limits of their own.
 const TAR_HEADER_BYTES: u64 = 1 << 20;
 const ZIP_DIRECTORY_BYTES: u64 = 256 << 20;
+const WRITE_BYTES: usize = 64 << 10;
 const LINK_BYTES: u64 = 4096;
 /// Of an entry's name in a message.
 const NAME_BYTES: usize = 256;
@@ -246,10 +247,12 @@ impl Tree<'_> {
     }
 
     /// Counts what comes out, since the size in a header may be a lie.
-    fn fill(&mut self, mut file: &File, content: &mut dyn Read) -> io::Result<()> {
+    fn fill(&mut self, file: &File, content: &mut dyn Read) -> io::Result<()> {
         let limit = self.settings.archive_size.0;
         let room = (limit - self.bytes).saturating_add(1);
+        let mut file = BufWriter::with_capacity(WRITE_BYTES, file);
         self.bytes += io::copy(&mut content.take(room), &mut file)?;
+        file.flush()?;
         match self.bytes > limit {
             true => Err(refusal(format!("the archive unpacks to more than {}", Bytes(limit)))),
             false => Ok(()),
