@@ -77,19 +77,19 @@ impl Client {
             submission.key = clew_net::random::<16>().into();
         }
         limits::require_size("the submission", submission.encoded_len(), limits::SUBMISSION_BYTES)?;
-        let accepted = self
-            .call(submission, |link, it| async { ClusterClient::new(link).submit_app(it).await });
+        let accepted =
+            self.call(submission, async |link, it| ClusterClient::new(link).submit_app(it).await);
         Ok(AppId(accepted.await?.app))
     }
 
     /// An id for `Submission.app`.
     pub async fn reserve(&self) -> Result<AppId, Error> {
-        let reserve = |link, it| async move { ClusterClient::new(link).reserve_app(it).await };
+        let reserve = async |link, it| ClusterClient::new(link).reserve_app(it).await;
         Ok(AppId(self.call(Empty {}, reserve).await?.app))
     }
 
     pub async fn app(&self, app: AppId) -> Result<AppStatus, Error> {
-        self.call(AppRef { app: app.0 }, |link, it| async move {
+        self.call(AppRef { app: app.0 }, async |link, it| {
             ClusterClient::new(link).get_app(it).await
         })
         .await
@@ -100,7 +100,7 @@ impl Client {
         let mut apps = Vec::new();
         while apps.len() < most {
             filter.limit = PAGE.min(most - apps.len()) as u32;
-            let page = self.call(filter.clone(), |link, it| async {
+            let page = self.call(filter.clone(), async |link, it| {
                 ClusterClient::new(link).list_apps(it).await
             });
             let AppList { apps: page, last: no_more } = page.await?;
@@ -118,7 +118,7 @@ impl Client {
     pub async fn containers(&self, app: AppId) -> Result<ContainerList, Error> {
         let mut all = ContainerList { next: Some(0), ..ContainerList::default() };
         while let Some(after) = all.next {
-            let page = self.call(ContainerFilter { app: app.0, after }, |link, it| async move {
+            let page = self.call(ContainerFilter { app: app.0, after }, async |link, it| {
                 ClusterClient::new(link).list_containers(it).await
             });
             let page = page.await?;
@@ -131,12 +131,12 @@ impl Client {
     /// What each user's apps have taken in each queue.
     pub async fn usage(&self, filter: UsageFilter) -> Result<Vec<UsageRow>, Error> {
         let report =
-            self.call(filter, |link, it| async { ClusterClient::new(link).get_usage(it).await });
+            self.call(filter, async |link, it| ClusterClient::new(link).get_usage(it).await);
         Ok(report.await?.rows)
     }
 
     pub async fn kill(&self, app: AppId) -> Result<AppStatus, Error> {
-        self.call(AppRef { app: app.0 }, |link, it| async move {
+        self.call(AppRef { app: app.0 }, async |link, it| {
             ClusterClient::new(link).kill_app(it).await
         })
         .await
@@ -154,7 +154,7 @@ impl Client {
                 after: nodes.last().map(|node| node.name.clone()).unwrap_or_default(),
             };
             let page = self
-                .call(filter, |link, it| async { ClusterClient::new(link).list_nodes(it).await })
+                .call(filter, async |link, it| ClusterClient::new(link).list_nodes(it).await)
                 .await?;
             let full = page.nodes.len() == PAGE;
             nodes.extend(page.nodes);
@@ -165,7 +165,7 @@ impl Client {
     }
 
     pub async fn node(&self, name: &str) -> Result<NodeStatus, Error> {
-        self.call(NodeRef { name: name.into() }, |link, it| async {
+        self.call(NodeRef { name: name.into() }, async |link, it| {
             ClusterClient::new(link).get_node(it).await
         })
         .await
@@ -186,20 +186,16 @@ impl Client {
     pub async fn drain(&self, name: &str, deadline: Option<Duration>) -> Result<NodeStatus, Error> {
         let drain =
             Drain { name: name.into(), deadline_ms: deadline.map(|span| span.as_millis() as u64) };
-        self.call(drain, |link, it| async { ClusterClient::new(link).drain_node(it).await }).await
+        self.call(drain, async |link, it| ClusterClient::new(link).drain_node(it).await).await
     }
 
     pub async fn resume(&self, name: &str) -> Result<NodeStatus, Error> {
         let node = NodeRef { name: name.into() };
-        self.call(node, |link, it| async { ClusterClient::new(link).resume_node(it).await }).await
+        self.call(node, async |link, it| ClusterClient::new(link).resume_node(it).await).await
     }
 
     pub async fn cluster(&self) -> Result<ClusterStatus, Error> {
-        self.call(
-            Empty {},
-            |link, it| async move { ClusterClient::new(link).get_cluster(it).await },
-        )
-        .await
+        self.call(Empty {}, async |link, it| ClusterClient::new(link).get_cluster(it).await).await
     }
 
     /// The host:port of each of the cluster's ResourceManagers, as the leader lists them.
