@@ -39,13 +39,14 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     parse(&read(path)?).map_err(|error| FileError::Syntax(path.to_owned(), error))
 }
 
+/// The text of a file that a person may have saved, without any byte-order mark.
 pub fn read(path: &Path) -> Result<String, FileError> {
     let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
     let text = text.map_err(|error| FileError::Read(path.to_owned(), error))?;
     if text.len() as u64 > MAX_BYTES {
         return Err(FileError::TooLarge(path.to_owned()));
     }
-    Ok(text)
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SyntaxError> {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder},
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -11,7 +11,6 @@ use std::{
 
 use clew_proto::v1::CredentialFiles;
 use hex::FromHex;
-use tempfile::NamedTempFile;
 use tokio::{task::spawn_blocking, time::sleep};
 use tokio_rustls::rustls::{
     RootCertStore, ServerConfig,
@@ -21,7 +20,10 @@ use tokio_rustls::rustls::{
 };
 use tonic::{Status, transport::Identity};
 
-use crate::{NodeCaller, PrivateKey, PublicKey, TokenSigner, TokenVerifier, describe, lock};
+use crate::{
+    NodeCaller, PrivateKey, PublicKey, TokenSigner, TokenVerifier, describe, lock, write_durably,
+    write_private,
+};
 
 pub const CA_FILE: &str = "ca.pem";
 pub(crate) const CA_KEY_FILE: &str = "ca.key";
@@ -35,8 +37,8 @@ pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialError {
-    #[error("cannot read {}", .0.display())]
-    Read(PathBuf, #[source] io::Error),
+    #[error(transparent)]
+    Read(#[from] clew_config::FileError),
     #[error("cannot write credentials to {}", .0.display())]
     Write(PathBuf, #[source] io::Error),
     #[error("{} does not hold a key of 64 hex digits", .0.display())]
@@ -173,28 +175,8 @@ impl Current {
     }
 }
 
-/// Replaces `path`, all at once, with a file that only its owner can read.
-pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
-    draft(path, content)?.persist(path)?;
-    Ok(())
-}
-
-/// As [`write_private`], and a crash leaves either the old content or the new.
-pub fn write_durably(path: &Path, content: &[u8]) -> io::Result<()> {
-    let file = draft(path, content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
-}
-
-fn draft(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(content)?;
-    Ok(file)
-}
-
 pub(crate) fn read(dir: &Path, name: &str) -> Result<String, CredentialError> {
-    fs::read_to_string(dir.join(name)).map_err(|error| CredentialError::Read(dir.join(name), error))
+    Ok(clew_config::read(&dir.join(name))?)
 }
 
 pub(crate) fn read_key(dir: &Path, name: &str) -> Result<[u8; 32], CredentialError> {

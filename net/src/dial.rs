@@ -100,8 +100,9 @@ impl Dialer {
         }
         let endpoint =
             Endpoint::from_shared(format!("https://{address}")).and_then(|to| to.tls_config(tls));
-        let endpoint = endpoint
-            .map_err(|error| Status::invalid_argument(format!("{address}: {}", root(&error))))?;
+        let endpoint = endpoint.map_err(|error| {
+            Status::invalid_argument(format!("{address}: {}", root_cause(&error)))
+        })?;
         let endpoint =
             endpoint.connect_timeout(2 * CONNECT_TIMEOUT).http2_keep_alive_interval(SILENCE);
         match endpoint.keep_alive_timeout(SILENCE).max_frame_size(FRAME_BYTES).connect().await {
@@ -109,9 +110,10 @@ impl Dialer {
                 let to_node = matches!(peer, Role::Node(_));
                 Ok(InterceptedService::new(channel, Bearer { to_node, ..self.bearer.clone() }))
             }
-            Err(error) => {
-                Err(Status::unavailable(format!("cannot connect to {address}: {}", root(&error))))
-            }
+            Err(error) => Err(Status::unavailable(format!(
+                "cannot connect to {address}: {}",
+                root_cause(&error)
+            ))),
         }
     }
 }
@@ -154,11 +156,11 @@ pub fn is_transient(status: &Status) -> bool {
 pub fn describe(status: &Status) -> String {
     status.source().map_or_else(
         || status.message().to_owned(),
-        |source| format!("connection lost: {}", root(source)),
+        |source| format!("connection lost: {}", root_cause(source)),
     )
 }
 
 /// The layers above the first cause only say "transport error".
-fn root(error: &dyn Error) -> &dyn Error {
-    error.source().map_or(error, root)
+pub fn root_cause(error: &dyn Error) -> &dyn Error {
+    error.source().map_or(error, root_cause)
 }

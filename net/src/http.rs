@@ -1,6 +1,6 @@
 //! HTTP/1, for browsers and for the protocols that others have fixed.
 
-use std::{fs, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use axum::{Extension, Router, extract::ConnectInfo};
 use hyper::server::conn::http1;
@@ -38,12 +38,10 @@ pub struct Https(TlsAcceptor);
 impl Https {
     /// From PEM files.
     pub fn load(chain: &Path, key: &Path) -> Result<Self, CredentialError> {
-        let read =
-            |path: &Path| fs::read(path).map_err(|it| CredentialError::Read(path.into(), it));
-        let (chain_pem, key_pem) = (read(chain)?, read(key)?);
+        let (chain_pem, key_pem) = (clew_config::read(chain)?, clew_config::read(key)?);
         let build = || {
-            let chain = CertificateDer::pem_slice_iter(without_bom(&chain_pem));
-            let key = PrivateKeyDer::from_pem_slice(without_bom(&key_pem))?;
+            let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes());
+            let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())?;
             let config = ServerConfig::builder_with_provider(crate::crypto::provider())
                 .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
@@ -52,10 +50,6 @@ impl Https {
         };
         build().map_err(|error| CredentialError::Unusable(chain.into(), error))
     }
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 /// Serves until the future is dropped. Handlers can extract `ConnectInfo<SocketAddr>`.

@@ -10,6 +10,7 @@ mod credentials;
 mod crypto;
 mod dial;
 mod digest;
+mod file;
 mod grant;
 mod host;
 mod http;
@@ -27,10 +28,11 @@ pub use authority::{
     Authority, CERTIFICATE_LIFE, NodeCaller, PrivateKey, PublicKey, Role, check_node_name,
 };
 pub use connection::Origin;
-pub use credentials::{CA_FILE, CredentialError, Credentials, write_durably, write_private};
+pub use credentials::{CA_FILE, CredentialError, Credentials};
 pub use crypto::choose_ciphers;
-pub use dial::{Dialer, Link, describe, is_transient};
+pub use dial::{Dialer, Link, describe, is_transient, root_cause};
 pub use digest::{Sha256Writer, sha256};
+pub use file::{write_durably, write_private};
 pub use grant::GrantKey;
 pub use host::groups_of;
 pub use http::{Https, serve_http, serve_https};

@@ -33,6 +33,8 @@ pub enum Error {
     Config(#[from] clew_proto::limits::Invalid),
     #[error(transparent)]
     Credentials(#[from] clew_net::CredentialError),
+    #[error(transparent)]
+    File(#[from] clew_config::FileError),
     #[error("cannot read {}", .0.display())]
     Read(PathBuf, #[source] io::Error),
     #[error("cannot write {}", .0.display())]

@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use clew_net::{Credentials, Leader, write_durably};
+use clew_config::FileError;
+use clew_net::{CredentialError, Credentials, Leader, write_durably};
 use clew_proto::v1::{Empty, Roster, trust_client::TrustClient};
 use prost::Message;
 use tokio::sync::watch;
@@ -35,7 +36,7 @@ impl Trust {
             read => read.and_then(|bytes| Ok(Roster::decode(bytes.as_slice())?)),
         };
         let roster =
-            roster.map_err(|error| clew_net::CredentialError::Read(file.clone(), error))?;
+            roster.map_err(|error| CredentialError::Read(FileError::Read(file.clone(), error)))?;
         leader.learn(roster.resourcemanagers.clone());
         Ok(Self { leader, roster: watch::Sender::new(roster.into()), file })
     }

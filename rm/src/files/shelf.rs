@@ -209,9 +209,7 @@ mod tests {
     }
 
     fn stage(shelf: &Arc<Shelf>, content: &[u8]) -> Option<FileKey> {
-        let mut digest = Sha256Writer::new(io::sink());
-        digest.write_all(content).unwrap();
-        let key = ("owner".to_owned(), digest.finish().1);
+        let key = ("owner".to_owned(), clew_net::sha256(content));
         let mut upload = shelf.reserve(&key.0, content.len() as u64).ok()?.begin().unwrap();
         upload.write_all(content).unwrap();
         assert!(upload.keep_as(&key).unwrap());

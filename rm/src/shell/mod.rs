@@ -6,7 +6,7 @@ mod inside;
 mod services;
 mod term;
 
-use std::{fs, mem, path::PathBuf, pin::pin, sync::Arc};
+use std::{mem, path::PathBuf, pin::pin, sync::Arc};
 
 use clew_net::{Credentials, TokenSigner, not_leader};
 use clew_proto::Now;
@@ -114,8 +114,8 @@ pub fn check(config: &Config) -> Result<(), Error> {
 
 fn read_queues(config: &Config) -> Result<QueueConfig, Error> {
     let Some(path) = &config.queues else { return Ok(QueueConfig::default()) };
-    let text = fs::read_to_string(path).map_err(|error| Error::Read(path.clone(), error))?;
-    QueueConfig::parse(&text).map_err(|error| Error::Queues(path.clone(), error))
+    QueueConfig::parse(&clew_config::read(path)?)
+        .map_err(|error| Error::Queues(path.clone(), error))
 }
 
 struct Shell {

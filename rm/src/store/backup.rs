@@ -3,12 +3,12 @@
 use std::{
     fmt,
     fs::File,
-    io::{self, Read, Write as _},
+    io::{self, Read},
     path::Path,
     time::Duration,
 };
 
-use clew_net::Sha256Writer;
+use clew_net::{sha256, write_durably};
 use clew_proto::plural;
 use prost::Message;
 use tokio::{task::spawn_blocking, time::timeout};
@@ -115,15 +115,9 @@ fn write_file(backup: &Backup, path: &Path) -> io::Result<()> {
         return Err(io::Error::other("something that is not a backup is there"));
     }
     let mut content = [HEADER, &backup.encode_to_vec()].concat();
-    content.extend(checksum(&content).into_bytes());
-    let path = std::path::absolute(path)?;
-    let dir = path.parent().unwrap_or(&path);
+    content.extend(sha256(&content).into_bytes());
     // Only its owner can read it: submissions hold users' environments.
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(&content)?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    File::open(dir)?.sync_all()
+    write_durably(path, &content)
 }
 
 /// Of a file that is no backup, which may be huge, it reads only the start.
@@ -143,7 +137,7 @@ fn parse(bytes: &[u8]) -> Result<Backup, &'static str> {
         return Err("it is in a newer format; restore it with the release that wrote it");
     }
     let (content, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
-    let body = content.strip_prefix(HEADER).filter(|_| checksum(content).as_bytes() == sum);
+    let body = content.strip_prefix(HEADER).filter(|_| sha256(content).as_bytes() == sum);
     body.and_then(|body| Backup::decode(body).ok()).ok_or("it is damaged or cut short")
 }
 
@@ -156,12 +150,6 @@ fn changes(mut backup: Backup) -> Result<Vec<Change>, &'static str> {
     cluster.last_app += SKIPPED_APPS;
     let writes = backup.records.into_iter().map(|(key, value)| Write { key, value: Some(value) });
     Ok(writes.chain([Key::Cluster.put(&cluster)]).map(|write| vec![write]).collect())
-}
-
-fn checksum(content: &[u8]) -> String {
-    let mut digest = Sha256Writer::new(io::sink());
-    digest.write_all(content).expect("a sink takes everything");
-    digest.finish().1
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

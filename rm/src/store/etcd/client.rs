@@ -1,7 +1,9 @@
 //! Calls to whichever member of etcd answers.
 
-use std::{cell::RefCell, fs, path::Path, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
+use clew_config::read;
+use clew_net::root_cause;
 use clew_proto::limits::Invalid;
 use tokio::{sync::watch, time::timeout};
 use tonic::{
@@ -42,9 +44,6 @@ pub struct Headers {
 
 impl Access {
     pub fn new(config: &EtcdConfig) -> Result<Self, Error> {
-        let read = |path: &Path| {
-            fs::read_to_string(path).map_err(|error| Error::Read(path.to_owned(), error))
-        };
         let mut tls = ClientTlsConfig::new().timeout(CONNECT);
         if let Some(ca) = &config.ca {
             tls = tls.ca_certificate(Certificate::from_pem(read(ca)?));
@@ -58,7 +57,7 @@ impl Access {
                 Some(_) => plain.and_then(|plain| plain.tls_config(tls.clone())),
                 None => plain,
             };
-            secured.map_err(|error| Invalid(format!("etcd at {url}: {}", cause(&error))))
+            secured.map_err(|error| Invalid(format!("etcd at {url}: {}", root_cause(&error))))
         };
         let password = config.password_file.as_deref().map(read).transpose()?;
         let login = config.user.clone().zip(password).map(|(name, password)| AuthenticateRequest {
@@ -137,7 +136,8 @@ impl Client {
 
     async fn connect(&self, endpoint: &Endpoint, turn: usize) -> Result<Link, Status> {
         let channel = endpoint.connect().await;
-        let channel = channel.map_err(|error| Status::unavailable(cause(&error)))?;
+        let channel =
+            channel.map_err(|error| Status::unavailable(root_cause(&error).to_string()))?;
         let mut token = None;
         if let Some(login) = &self.access.login {
             let mut auth = AuthClient::new(channel.clone());
@@ -172,8 +172,4 @@ async fn within<T>(
     call: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, Status> {
     timeout(patience, call).await.map_err(|_| Status::deadline_exceeded("it does not answer"))?
-}
-
-fn cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
 }

@@ -61,7 +61,7 @@ fn guarded(options: &str) -> Site {
         site.server().ctl(words);
     }
     let file = site.path("password");
-    fs::write(&file, "secret\r\n").unwrap();
+    fs::write(&file, "\u{feff}secret\r\n").unwrap();
     (site.etcd_config().user, site.etcd_config().password_file) = (Some("clew".into()), Some(file));
     site
 }
