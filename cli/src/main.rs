@@ -44,6 +44,8 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+// Only the command that is run has its options built.
+#[command(defer = true)]
 enum Command {
     /// Run a command, or an array of them, and stream the output
     Run(Box<run::Args>),
