@@ -9,7 +9,7 @@ use prost::Message;
 use crate::wire::{Held, held::Entry};
 
 const FORMAT: u32 = 1;
-/// As many fit in a checkpoint. The ends of later ones can be lost in a failover.
+/// How many containers fit in a checkpoint. The ends of any further ones can be lost in a failover.
 const SAVED: usize = 60_000;
 
 #[derive(Clone, Default)]
@@ -17,7 +17,9 @@ pub struct Holdings {
     containers: BTreeMap<u64, Holding>,
     /// That of the latest checkpoint.
     serial: u64,
+    /// The leader has not stored that checkpoint yet.
     in_flight: bool,
+    /// Something has changed since.
     stale: bool,
 }
 
@@ -25,7 +27,7 @@ pub struct Holdings {
 pub struct Holding {
     pub attempt: u32,
     /// YARN's exit status.
-    pub end: Option<i32>,
+    end: Option<i32>,
     /// False for an earlier attempt's, until the master is known to have been given it. The next
     /// session must find it anew.
     known: bool,
@@ -73,16 +75,19 @@ impl Holdings {
         self.stale = true;
     }
 
-    /// The master has heard of the container: of its end, or that it has inherited it.
-    pub fn acknowledge(&mut self, id: u64, ended: bool) {
-        if ended {
-            self.containers.remove(&id);
-        }
+    /// The master has heard of the container's end.
+    pub fn forget(&mut self, id: u64) {
+        self.containers.remove(&id);
+        self.stale = true;
+    }
+
+    /// The master has heard that it inherited the container.
+    pub fn mark_known(&mut self, id: u64) {
         self.containers.entry(id).and_modify(|holding| holding.known = true);
         self.stale = true;
     }
 
-    /// One at a time, and only if something has changed.
+    /// The next checkpoint to store: one at a time, and only if something has changed.
     pub fn checkpoint(&mut self, attempt: u32) -> Option<Checkpoint> {
         if self.in_flight || !mem::take(&mut self.stale) {
             return None;

@@ -34,19 +34,28 @@ pub struct Session {
     introduced: BTreeSet<String>,
     asks: Asks,
     pub held: Holdings,
+    /// Given back by the master. The leader is yet to say that they have ended.
     released: BTreeSet<u64>,
-    /// The containers in the last response that had ended, or with false were inherited.
-    told: Vec<(u64, bool)>,
-    /// The rest are not told yet.
+    /// What the last response said, which the next request acknowledges.
+    told: Vec<Told>,
+    // These five wait for the next response.
     grants: Vec<(Grant, SignedGrant)>,
     inherited: Vec<Grant>,
     completed: Vec<wire::ContainerStatus>,
     preempting: BTreeSet<u64>,
     lost_nodes: Vec<String>,
+    /// The leader has stored the app's outcome.
     pub finished: bool,
 }
 
+/// News of a container.
+enum Told {
+    Ended(u64),
+    Inherited(u64),
+}
+
 impl Session {
+    /// `held` is what an earlier session of this attempt left, whose ends are told again.
     pub fn new(ids: Ids, claims: Claims, held: Holdings) -> Self {
         let mut session = Self {
             ids,
@@ -70,6 +79,7 @@ impl Session {
         session
     }
 
+    /// Takes in the leader's news.
     pub fn hear(&mut self, news: MasterNews) {
         for signed in news.grants {
             let Ok(grant) = Grant::decode(signed.grant.as_slice()) else { continue };
@@ -107,7 +117,12 @@ impl Session {
         nodes: &Nodes,
     ) -> Result<MasterReport, Fault> {
         let asks = self.asks.update(request, sizing, nodes)?;
-        self.told.drain(..).for_each(|(container, ended)| self.held.acknowledge(container, ended));
+        for told in self.told.drain(..) {
+            match told {
+                Told::Ended(container) => self.held.forget(container),
+                Told::Inherited(container) => self.held.mark_known(container),
+            }
+        }
         let ending: BTreeSet<_> = self.completed.iter().filter_map(|it| Some(it.id?.id)).collect();
         let mut release = Vec::new();
         for &id in request.release.iter().filter(|id| !ending.contains(&id.id)) {
@@ -135,31 +150,30 @@ impl Session {
     /// The containers of earlier attempts that are new to the master, and its tokens for them.
     pub fn bequeath(&mut self, nodes: &Nodes) -> Allocated {
         let mut response = Allocated::default();
-        for grant in Vec::from_iter(self.inherited.extract_if(.., |it| place(nodes, it).is_some()))
-        {
-            let (node, status) = place(nodes, &grant).expect("it was just found");
-            response.node_tokens.extend(self.introduce(node, &status.name, nodes));
-            self.told.push((grant.container, false));
-            response.inherited.push(self.container(
-                &grant,
-                SignedGrant::default(),
-                node,
-                Key::default(),
-            ));
+        for grant in mem::take(&mut self.inherited) {
+            let Some((node, _)) = self.introduce(&grant, nodes, &mut response) else {
+                self.inherited.push(grant);
+                continue;
+            };
+            self.told.push(Told::Inherited(grant.container));
+            // It runs already, so it needs no signature and answers no ask.
+            let container = self.container(&grant, SignedGrant::default(), node, Key::default());
+            response.inherited.push(container);
         }
         response
     }
 
-    /// All that is new. A grant on a node that is not among `nodes` yet waits for the next.
+    /// All that is new. A grant on a node that is not among `nodes` yet waits for the next response.
     pub fn respond(&mut self, nodes: &Nodes) -> Allocated {
         let mut response =
             Allocated { completed: mem::take(&mut self.completed), ..self.bequeath(nodes) };
-        self.told.extend(response.completed.iter().filter_map(|it| Some((it.id?.id as u64, true))));
-        for (grant, signed) in
-            Vec::from_iter(self.grants.extract_if(.., |it| place(nodes, &it.0).is_some()))
-        {
-            let (node, status) = place(nodes, &grant).expect("it was just found");
-            response.node_tokens.extend(self.introduce(node, &status.name, nodes));
+        let ended = response.completed.iter().filter_map(|status| status.id);
+        self.told.extend(ended.map(|id| Told::Ended(id.id as u64)));
+        for (grant, signed) in mem::take(&mut self.grants) {
+            let Some((node, status)) = self.introduce(&grant, nodes, &mut response) else {
+                self.grants.push((grant, signed));
+                continue;
+            };
             let key = self.asks.deliver(grant.ask, [&node.host, &status.name]);
             response.granted.push(self.container(&grant, signed, node, key));
         }
@@ -182,11 +196,22 @@ impl Session {
         self.held.checkpoint(self.of.attempt)
     }
 
-    fn introduce(&mut self, node: &wire::NodeId, name: &str, nodes: &Nodes) -> Option<NodeToken> {
-        let secret = self.introduced.insert(name.to_owned()).then(|| nodes.secret(name))??;
-        let attempt = self.ids.attempt(self.of.app, self.of.attempt);
-        let token = tokens::for_node(attempt, node, &self.claims, &secret);
-        Some(NodeToken { node: Some(node.clone()), token: Some(token) })
+    /// Finds the node of a grant. If the master has no token for it, `response` gets one.
+    fn introduce<'a>(
+        &mut self,
+        grant: &Grant,
+        nodes: &'a Nodes,
+        response: &mut Allocated,
+    ) -> Option<&'a (wire::NodeId, NodeStatus)> {
+        let found @ (node, status) = nodes.by_name.get(&grant.node.as_ref()?.name)?;
+        if self.introduced.insert(status.name.clone())
+            && let Some(secret) = nodes.secret(&status.name)
+        {
+            let attempt = self.ids.attempt(self.of.app, self.of.attempt);
+            let token = tokens::for_node(attempt, node, &self.claims, &secret);
+            response.node_tokens.push(NodeToken { node: Some(node.clone()), token: Some(token) });
+        }
+        Some(found)
     }
 
     fn id(&self, container: u64) -> wire::ContainerId {
@@ -212,10 +237,6 @@ impl Session {
             request_id: Some(key.request_id),
         }
     }
-}
-
-fn place<'a>(nodes: &'a Nodes, grant: &Grant) -> Option<&'a (wire::NodeId, NodeStatus)> {
-    nodes.by_name.get(&grant.node.as_ref()?.name)
 }
 
 #[cfg(test)]
@@ -271,6 +292,38 @@ mod tests {
         );
         ask(&mut session, Allocate::default());
         assert!(statuses(&mut next(&mut session)).is_empty());
+    }
+
+    #[test]
+    fn a_container_is_told_once_and_only_when_its_node_is_listed() {
+        let mut session = Session::new(Ids { cluster: 1 }, claims(), Holdings::default());
+        let grant = |container, attempt| {
+            let mut grant = Grant { container, attempt, ..Grant::default() };
+            grant.node.get_or_insert_default().name = "a".into();
+            grant
+        };
+        let signed = SignedGrant { grant: grant(7, 2).encode_to_vec(), ..SignedGrant::default() };
+        let (grants, found) = (vec![signed], vec![grant(5, 1)]);
+        session.hear(MasterNews { grants, found, ..MasterNews::default() });
+        let listed = Nodes::new(vec![NodeStatus {
+            name: "a".into(),
+            address: "host:1".into(),
+            labels: [(crate::node::LABEL.into(), "8041".into())].into(),
+            ..NodeStatus::default()
+        }]);
+        let mut told = |nodes: &Nodes| {
+            let Allocated { granted, inherited, .. } = session.respond(nodes);
+            let name =
+                |it: wire::Container| format!("{} at {}", it.id.unwrap().id, it.http_address);
+            [granted, inherited].map(|list| list.into_iter().map(name).collect::<String>())
+        };
+        assert_eq!(told(&Nodes::default()), ["", ""]);
+        assert_eq!(told(&listed), ["7 at host:8041", "5 at host:8041"]);
+        assert_eq!(told(&listed), ["", ""]);
+
+        assert_eq!(session.held.running(), [7]);
+        ask(&mut session, Allocate::default());
+        assert_eq!(session.held.running(), [5, 7]);
     }
 
     #[test]
