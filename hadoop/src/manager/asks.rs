@@ -19,17 +19,18 @@ use crate::{
     wire::{Allocate, ResourceRequest},
 };
 
-/// Of an ask's hosts, its racks, and the blacklist. With them it stays within an ask's size.
+/// The most hosts, racks and blacklisted nodes of an ask, each. So it stays within an ask's size.
 const PLACES: usize = 250;
-/// Of one session. Past either it starts anew, with only what is still wanted.
+/// The most keys, and rows for hosts and racks, of one session. Past either the master is told to
+/// register again, and then repeats only what it still wants.
 const KEYS: usize = 50_000;
 const ROWS: usize = 200_000;
-/// Of one call.
 const ROWS_PER_CALL: usize = 50_000;
 const NAME_BYTES: usize = 256;
 /// Of the asks that one call sends. The rest go with the next.
 const REPORT_BYTES: usize = 1 << 20;
 
+/// What the rows of one ask have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub priority: i32,
@@ -49,14 +50,16 @@ pub struct Asks {
     pub outstanding: u64,
 }
 
+/// The rows of one key.
 #[derive(Default)]
 struct Wish {
     key: Key,
     size: Resources,
     label: String,
-    /// Containers that the master has been given, and those with what it wants beyond them. A grant
-    /// that is still on its way to the master so counts towards what it asks for.
+    /// How many containers the master has been given.
     delivered: u64,
+    /// `delivered`, and what the master wants beyond that. So a grant that is still on its way to
+    /// the master counts towards what it asks for.
     total: u64,
     strict: bool,
     hosts: BTreeMap<String, u32>,
@@ -99,7 +102,7 @@ impl Asks {
             return Err(Fault::yarn(class, reason));
         }
         let avoid: Vec<_> =
-            self.blacklist.iter().flat_map(|host| nodes.on(host)).take(PLACES).collect();
+            self.blacklist.iter().flat_map(|host| nodes.on_host(host)).take(PLACES).collect();
         let (mut asks, mut bytes) = (Vec::new(), 0);
         while bytes < REPORT_BYTES
             && let Some(id) = self.changed.pop_first()
@@ -120,7 +123,7 @@ impl Asks {
         }
     }
 
-    /// A container of this ask, on this host, is given to the master.
+    /// A container of this ask is given to the master. `names` are those of its host and its node.
     pub fn deliver(&mut self, ask: u32, names: [&str; 2]) -> Key {
         let Some(wish) = self.wishes.get_mut(ask as usize) else { return Key::default() };
         self.outstanding -= u64::from(wish.total > wish.delivered);
@@ -173,7 +176,7 @@ impl Wish {
         // A host's rack comes next anyway. As a preference of its own it would be as good as the host.
         let racks = self.racks.keys().filter(|_| self.strict || self.hosts.is_empty());
         let placement = Placement {
-            nodes: self.hosts.keys().flat_map(|host| nodes.on(host)).take(PLACES).collect(),
+            nodes: self.hosts.keys().flat_map(|host| nodes.on_host(host)).take(PLACES).collect(),
             racks: racks.map(|rack| node::own_rack(rack).to_owned()).take(PLACES).collect(),
             strict: self.strict && !(self.hosts.is_empty() && self.racks.is_empty()),
             constraints: constraints(&self.label),
@@ -219,6 +222,20 @@ mod tests {
     use super::*;
     use crate::wire::{Priority, Resource};
 
+    fn try_update(asks: &mut Asks, rows: &[(&str, i32, bool)]) -> Result<Vec<Ask>, Fault> {
+        let row = |&(place, count, relax): &(&str, i32, bool)| ResourceRequest {
+            priority: Some(Priority { value: 20 }),
+            place: place.into(),
+            size: Some(Resource::default()),
+            count,
+            relax: Some(relax),
+            ..ResourceRequest::default()
+        };
+        let request = Allocate { asks: rows.iter().map(row).collect(), ..Allocate::default() };
+        let sizing = Sizing { step_mib: 1024, maximum: Resources::new(4096, 4000) };
+        asks.update(&request, &sizing, &Nodes::default())
+    }
+
     fn update(asks: &mut Asks, rows: &[(&str, i32, bool)]) -> Vec<Ask> {
         try_update(asks, rows).unwrap()
     }
@@ -234,20 +251,6 @@ mod tests {
         assert_eq!(update(&mut asks, &[("*", 0, true)])[0].total, 0);
         let long = try_update(&mut asks, &[(&"x".repeat(257), 1, true)]);
         assert!(long.unwrap_err().message.contains("the limit is 256 B"));
-    }
-
-    fn try_update(asks: &mut Asks, rows: &[(&str, i32, bool)]) -> Result<Vec<Ask>, Fault> {
-        let row = |&(place, count, relax): &(&str, i32, bool)| ResourceRequest {
-            priority: Some(Priority { value: 20 }),
-            place: place.into(),
-            size: Some(Resource::default()),
-            count,
-            relax: Some(relax),
-            ..ResourceRequest::default()
-        };
-        let request = Allocate { asks: rows.iter().map(row).collect(), ..Allocate::default() };
-        let sizing = Sizing { step_mib: 1024, maximum: Resources::new(4096, 4000) };
-        asks.update(&request, &sizing, &Nodes::default())
     }
 
     #[test]

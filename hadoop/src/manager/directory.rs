@@ -30,6 +30,7 @@ pub struct Nodes {
     by_host: HashMap<String, Vec<String>>,
     /// Of each resource, the most that a node has.
     pub maximum: Resources,
+    /// How many are not lost.
     pub present: usize,
     /// What each node's secret is made from.
     secrets: Option<(Arc<TokenSigner>, BTreeMap<String, u32>)>,
@@ -40,7 +41,7 @@ impl Directory {
         Self { client, inside, latest: Mutex::default() }
     }
 
-    /// It is fetched anew if it lacks one of the nodes that are `needed`, or has none at all.
+    /// The list is fetched anew if it is old, lacks one of the nodes that are `needed`, or has none at all.
     pub async fn nodes(&self, needed: &[String]) -> Result<Arc<Nodes>, Fault> {
         let mut latest = self.latest.lock().await;
         let good = latest.as_ref().filter(|(at, nodes)| {
@@ -81,14 +82,14 @@ impl Nodes {
         nodes
     }
 
-    /// See `NodeSecret`.
+    /// The secret that a node shares with the leader, from which masters' tokens for it are made.
     pub fn secret(&self, name: &str) -> Option<String> {
         let (signer, generations) = self.secrets.as_ref()?;
         Some(signer.node_secret(name, generations.get(name).copied().unwrap_or_default()))
     }
 
     /// The nodes on a host, which HDFS may know by a longer name than clew does.
-    pub fn on(&self, host: &str) -> Vec<String> {
+    pub fn on_host(&self, host: &str) -> Vec<String> {
         let short = host.split('.').next().filter(|short| self.by_name.contains_key(*short));
         let named = if self.by_name.contains_key(host) { host } else { short.unwrap_or(host) };
         self.by_host.get(host).cloned().unwrap_or_else(|| vec![named.to_owned()])

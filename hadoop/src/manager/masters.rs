@@ -33,35 +33,47 @@ use crate::{
 /// A master that has asked for containers waits this long for them, which spares it a heartbeat.
 const GRANT_PATIENCE: Duration = Duration::from_millis(50);
 const HEADROOM_LIFE: Duration = Duration::from_secs(1);
+/// For the outcome to be stored. After it the master is told to call again.
 const FINISH_PATIENCE: Duration = Duration::from_secs(5);
 /// A master that makes no call for this long is no longer spoken for. It is YARN's default.
 const SILENCE: Duration = Duration::from_mins(10);
+/// The scheduler counts both of YARN's `SchedulerResourceTypes`: memory and CPU.
+const COUNTED: [i32; 2] = [0, 1];
 
-/// Each is owned by the task that reads its stream.
+/// By app. Each line is owned by the task that reads its stream, and so ends with the stream.
 #[derive(Default)]
 pub(super) struct Sessions(Mutex<HashMap<u64, Weak<Line>>>);
 
+/// A registered master's open line to the leader, shared by its calls and by [`Line::listen`].
 struct Line {
     attempt: u32,
+    /// In a channel, so that a call can wait for news.
     session: watch::Sender<Session>,
     /// Unbounded, as each report waits for a call of the master's or for news.
     reports: mpsc::UnboundedSender<MasterReport>,
-    called: Mutex<Instant>,
-    /// Held for the whole of a call.
+    last_call: Mutex<Instant>,
+    /// Held for the whole of an `allocate`.
     turn: tokio::sync::Mutex<Turn>,
 }
 
+/// What one `allocate` leaves for the next.
 struct Turn {
-    /// For a master that did not get it.
+    /// The last response, to repeat to a master that did not get it.
     last: Allocated,
     progress: Progress,
     queue: String,
-    /// When the headroom was.
+    /// When the headroom in `last` was measured.
     measured: Option<Instant>,
     priority: i32,
 }
 
-type Stream = (mpsc::UnboundedSender<MasterReport>, Streaming<MasterNews>, MasterNews);
+/// A native master's stream that has just been opened.
+struct Stream {
+    reports: mpsc::UnboundedSender<MasterReport>,
+    news: Streaming<MasterNews>,
+    /// It has the welcome.
+    first: MasterNews,
+}
 
 impl Gateway {
     pub(super) async fn serve_master(
@@ -84,18 +96,18 @@ impl Gateway {
         of: AttemptClaim,
         request: Register,
     ) -> Result<Registered, Fault> {
-        // Asking for none cancels the grants that the master has not used yet.
-        let live = self.line(of).map(|line| line.session.borrow().held.clone());
+        // The new stream asks for nothing, which cancels the grants that the master has not used yet.
+        let live = self.sessions.called_by(of).map(|line| line.session.borrow().held.clone());
         let mut stream =
             self.attend(caller, live.iter().flat_map(Holdings::running).collect()).await?;
-        let welcome = stream.2.welcome.clone().unwrap_or_default();
+        let welcome = stream.first.welcome.clone().unwrap_or_default();
         let recalled = live.is_none();
         let held = live.unwrap_or_else(|| Holdings::recall(welcome.checkpoint(), of.attempt));
         if recalled && !held.running().is_empty() {
             // Only now is it known which ends to ask for.
             stream = self.attend(caller, held.running()).await?;
         }
-        let (reports, news, first) = stream;
+        let Stream { reports, news, first } = stream;
         // Beyond any checkpoint that an earlier session still has on its way to the store.
         let serial = first.checkpointed.unwrap_or_default().max(Now::real().unix_ms) + 1;
         let mut session = Session::new(self.ids, caller.claims.clone(), held.resume(serial));
@@ -119,21 +131,21 @@ impl Gateway {
         let nodes = self.directory.nodes(&session.nodes()).await?;
         let Allocated { inherited, node_tokens, .. } = session.bequeath(&nodes);
 
-        let (session, called) = (watch::Sender::new(session), Mutex::new(Instant::now()));
-        let line =
-            Arc::new(Line { attempt: of.attempt, session, reports, called, turn: turn.into() });
-        let mut lines = self.sessions.0.lock().expect("no holder panics");
-        if lines.len() == lines.capacity() {
-            lines.retain(|_, line| line.strong_count() > 0);
-        }
-        lines.insert(of.app, Arc::downgrade(&line));
+        let line = Arc::new(Line {
+            attempt: of.attempt,
+            session: watch::Sender::new(session),
+            reports,
+            last_call: Mutex::new(Instant::now()),
+            turn: turn.into(),
+        });
+        self.sessions.insert(of.app, &line);
         tokio::spawn(line.listen(news, Duration::from_millis(welcome.heartbeat_ms.max(1))));
         Ok(Registered {
             maximum: resources::to_yarn(Some(&nodes.maximum)),
             inherited,
             queue: app.queue,
             node_tokens,
-            counted: vec![0, 1],
+            counted: COUNTED.into(),
             types: resources::types(&nodes.maximum),
         })
     }
@@ -144,8 +156,9 @@ impl Gateway {
         of: AttemptClaim,
         request: Allocate,
     ) -> Result<Allocated, Fault> {
-        let line = self.line(of).ok_or_else(Fault::unregistered)?;
+        let line = self.sessions.called_by(of).ok_or_else(Fault::unregistered)?;
         let mut turn = line.turn.lock().await;
+        // A request has the id of the last response that its master got.
         let next = |id: i32| id.wrapping_add(1) & i32::MAX;
         if next(request.response_id) == turn.last.response_id {
             return Ok(turn.last.clone());
@@ -199,7 +212,7 @@ impl Gateway {
         of: AttemptClaim,
         request: Finish,
     ) -> Result<Done, Fault> {
-        let Some(line) = self.line(of) else {
+        let Some(line) = self.sessions.called_by(of) else {
             // Its answer may have been lost with the last leader.
             let ended = caller.client.app(AppId(of.app)).await?.outcome.is_some();
             return if ended { Ok(Done { done: true }) } else { Err(Fault::unregistered()) };
@@ -229,18 +242,33 @@ impl Gateway {
             let mut news = news?.into_inner();
             let first =
                 news.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))?;
-            Ok((reports, news, first))
+            Ok(Stream { reports, news, first })
         };
         opened.await.map_err(|status: Status| match status.code() {
             Code::PermissionDenied => Fault::yarn("ApplicationAttemptNotFound", status.message()),
             _ => status.into(),
         })
     }
+}
 
-    fn line(&self, of: AttemptClaim) -> Option<Arc<Line>> {
-        let line = self.sessions.0.lock().expect("no holder panics").get(&of.app)?.upgrade()?;
-        let open = line.attempt == of.attempt && !line.reports.is_closed();
-        open.then(|| *line.called.lock().expect("no holder panics") = Instant::now()).map(|()| line)
+impl Sessions {
+    fn insert(&self, app: u64, line: &Arc<Line>) {
+        let mut lines = self.0.lock().expect("no holder panics");
+        // Ended lines are swept out whenever the map would otherwise grow.
+        if lines.len() == lines.capacity() {
+            lines.retain(|_, line| line.strong_count() > 0);
+        }
+        lines.insert(app, Arc::downgrade(line));
+    }
+
+    /// The attempt's line, if it is open. Asking for it counts as a call of the master's.
+    fn called_by(&self, of: AttemptClaim) -> Option<Arc<Line>> {
+        let line = self.0.lock().expect("no holder panics").get(&of.app)?.upgrade()?;
+        if line.attempt != of.attempt || line.reports.is_closed() {
+            return None;
+        }
+        *line.last_call.lock().expect("no holder panics") = Instant::now();
+        Some(line)
     }
 }
 
@@ -258,7 +286,7 @@ impl Line {
     /// Takes in the news and sends the heartbeats, until either side is gone.
     async fn listen(self: Arc<Self>, mut news: Streaming<MasterNews>, heartbeat: Duration) {
         let mut beats = interval(heartbeat);
-        while self.called.lock().expect("no holder panics").elapsed() < SILENCE {
+        while self.last_call.lock().expect("no holder panics").elapsed() < SILENCE {
             let beat = tokio::select! {
                 message = news.message() => match message {
                     Ok(Some(news)) => {
