@@ -6,7 +6,7 @@ use clew_proto::{AppId, ContainerId};
 
 use crate::{fault::Fault, wire};
 
-/// One cluster's ids.
+/// Makes and reads the ids of one cluster.
 #[derive(Clone, Copy, Debug)]
 pub struct Ids {
     /// Where YARN has the time at which its ResourceManager started.
@@ -40,10 +40,18 @@ impl Ids {
         self.own(Some(id)).ok()
     }
 
+    /// clew's id of the app, if it is of this cluster.
     pub(crate) fn own(self, id: Option<wire::ApplicationId>) -> Result<AppId, Fault> {
         let id = id.unwrap_or_default();
         let number = u64::try_from(id.id).ok().filter(|_| id.cluster == self.cluster);
         number.map(AppId).ok_or_else(|| Fault::no_app(format!("{id} is not of this cluster")))
+    }
+}
+
+impl wire::ApplicationId {
+    /// Where YARN's proxy serves the app's own UI. The app puts it before its links.
+    pub fn proxy_path(self) -> String {
+        format!("/proxy/{self}")
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{container::SUBCOMMAND, node::SHUFFLE, wire::Launch};
 /// Followed by a number, as the kernel passes no variable of more than 128 KiB.
 pub const VARIABLE: &str = "CLEW_HADOOP_";
 const PIECE_BYTES: usize = 48 << 10;
-/// In base64 it fits in a command.
+/// The largest launch that, in base64, still fits in a command.
 const LAUNCH_BYTES: usize = 188 << 10;
 
 pub fn command(launch: &Launch) -> Result<Command, Invalid> {

@@ -44,15 +44,18 @@ impl Sizing {
     }
 }
 
+/// Always `Some`, as the fields that it fills must be there even for no amount.
 pub fn to_yarn(amount: Option<&Resources>) -> Option<Resource> {
     let none = Resources::default();
     let amount = amount.unwrap_or(&none);
-    let named = amount.named.iter();
-    let entry = |(name, &count)| Entry { name: yarn_name(name), value: Some(i64::from(count)) };
+    let entry = |(name, &count): (&String, &u32)| Entry {
+        name: yarn_name(name),
+        value: Some(count.into()),
+    };
     Some(Resource {
         memory_mib: amount.memory_mib as i64,
         vcores: vcores(amount).min(i32::MAX as u64) as i32,
-        entries: named.map(|(name, count)| entry((name.as_str(), count))).collect(),
+        entries: amount.named.iter().map(entry).collect(),
     })
 }
 

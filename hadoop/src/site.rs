@@ -15,6 +15,7 @@ use quick_xml::escape::escape;
 
 use crate::tokens;
 
+/// The variables by which Hadoop's clients find the folder and the file.
 pub const CONF_DIR: &str = "HADOOP_CONF_DIR";
 pub const TOKEN_FILE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 /// clew's properties stand between these, so that the next run can replace them.
@@ -82,7 +83,7 @@ fn yarn(gateways: &[String]) -> Properties {
     }
     for (id, gateway) in ids.iter().zip(gateways) {
         let suffix = if gateways.len() > 1 { format!(".{id}") } else { String::new() };
-        // Spark's UI admits the hosts of the last, as its proxies.
+        // Spark's UI admits only the hosts in `webapp.address`, as its proxies.
         let keys = ["address", "scheduler.address", "webapp.address"];
         properties.extend(keys.map(|key| (format!("{key}{suffix}"), gateway.clone())));
     }

@@ -154,6 +154,7 @@ pub async fn divert(State(site): State<Shared>, request: Request, next: Next) ->
     response
 }
 
+/// Trades a pass for the cookie, and sends the browser on to the app's first page.
 fn enter(site: &Site, app: AppId, origin: &str, query: &str) -> Result<Response> {
     let redeem = || {
         let (until, pass) = query.split_once('.')?;
@@ -165,12 +166,13 @@ fn enter(site: &Site, app: AppId, origin: &str, query: &str) -> Result<Response>
     let cookie = site.inside.tokens.seal(&purpose("cookie", app), &claims);
     let secure = if origin.starts_with("https") { "; Secure" } else { "" };
     let cookie = format!("{COOKIE}={cookie}; Path=/; HttpOnly; SameSite=Strict{secure}");
+    let base = site.ids.app(app.0).proxy_path();
     // A redirect would still count as the other site's request, and carry no cookie.
-    let onward =
-        html! { meta http-equiv="refresh" content={ "0; url=" (base_path(site, app)) "/" }; };
+    let onward = html! { meta http-equiv="refresh" content={ "0; url=" (base) "/" }; };
     Ok(([(header::SET_COOKIE, cookie)], Html(onward.into_string())).into_response())
 }
 
+/// Passes a request on to the app, if its cookie is good.
 async fn forward(site: &Site, app: AppId, request: Request) -> Result<Response> {
     let cookies = guard::text(request.headers(), "cookie").unwrap_or_default().split(';');
     let mut cookies = cookies.filter_map(|it| it.trim().strip_prefix(COOKIE)?.strip_prefix('='));
@@ -181,7 +183,8 @@ async fn forward(site: &Site, app: AppId, request: Request) -> Result<Response> 
             let message = format!("a user can have {REQUESTS_PER_USER} requests open to apps' UIs");
             Problem(StatusCode::TOO_MANY_REQUESTS, message)
         })?;
-    let (target, base) = (locate(site, &visitor, app).await?, base_path(site, app));
+    let target = locate(site, &visitor, app).await?;
+    let base = site.ids.app(app.0).proxy_path();
 
     let (head, body) = request.into_parts();
     let mut onward = Request::new(body);
@@ -207,6 +210,8 @@ async fn forward(site: &Site, app: AppId, request: Request) -> Result<Response> 
     Ok(Response::from_parts(head, body))
 }
 
+/// Finds the UI that the app's master reports.
+///
 /// The master's word only picks among its own user's ports on the cluster's nodes. Otherwise any user
 /// could make the ResourceManager fetch what only its host may, such as another's Spark UI.
 async fn locate(site: &Site, visitor: &Visitor, app: AppId) -> Result<Target> {
@@ -254,7 +259,7 @@ impl Target {
     }
 }
 
-/// From the address of the ResourceManager at `own`, the only one that YARN's filter lets in.
+/// Connects from the ResourceManager's address, `own`: YARN's filter in the app lets no other in.
 async fn dial(own: &str, address: &str) -> io::Result<TcpStream> {
     let Ok(mut own) = own.parse::<SocketAddr>() else { return TcpStream::connect(address).await };
     let alike =
@@ -284,15 +289,11 @@ fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// Where YARN's apps expect their proxy.
-fn base_path(site: &Site, app: AppId) -> String {
-    format!("/proxy/{}", site.ids.app(app.0))
-}
-
 fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host)
 }
 
+/// What a value is sealed for. It opens for no other purpose, and so for no other app.
 fn purpose(what: &str, app: AppId) -> String {
     format!("{what} for the UI of app {app}")
 }

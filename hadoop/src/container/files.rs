@@ -28,7 +28,7 @@ pub fn localize(
 ) -> Result<()> {
     let (cache, storage) =
         (app_dir.join("filecache"), Storage::new(Access::from_hadoop_conf(Some(conf))?));
-    fs::DirBuilder::new().recursive(true).create(&cache)?;
+    fs::create_dir_all(&cache)?;
     // The NodeManager may look into the app's directory, and has no business here.
     fs::set_permissions(&cache, Permissions::from_mode(0o700))?;
     for (name, resource) in resources {
@@ -57,7 +57,7 @@ fn cached(storage: &Storage, resource: &LocalResource, cache: &Path) -> Result<P
     Ok(entry.join(url.name()))
 }
 
-/// Puts it in `dir`, under its own name.
+/// Puts the resource in `dir` under its own name, unpacked if it is an archive.
 fn fetch(storage: &Storage, resource: &LocalResource, url: &Url, dir: &Path) -> Result<()> {
     let (target, name) = (dir.join(url.name()), url.name().to_lowercase());
     let found = storage.at("read", url, |store, path| store.stat(path))?;
@@ -73,6 +73,7 @@ fn fetch(storage: &Storage, resource: &LocalResource, url: &Url, dir: &Path) -> 
         return Ok(storage.at("read", url, |store, _| copy(store, &found, &target, DEPTH))?);
     }
     let download = dir.join(format!(".{}", url.name()));
+    // Of such a jar, YARN unpacks the entries that match and keeps the jar among them.
     let filtered = resource.kind() == Kind::Pattern && name.ends_with(".jar");
     let in_place = url.scheme == Scheme::File && !filtered;
     if !in_place {
@@ -126,6 +127,7 @@ fn make_runnable(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Links `name` to `target`. A name that ends in `*` stands for each entry of the target.
 fn link(name: &str, target: &Path) -> Result<()> {
     let name = Path::new(name);
     let inside =

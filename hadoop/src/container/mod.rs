@@ -7,8 +7,9 @@ mod script;
 
 use std::{
     collections::BTreeMap,
-    env, fs,
-    os::unix::process::ExitStatusExt,
+    env,
+    fs::{self, Permissions},
+    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -31,7 +32,7 @@ use crate::{
 /// The argument that makes the `clew` binary run this.
 pub const SUBCOMMAND: &str = "hadoop-container";
 const SCRIPT_FILE: &str = "launch_container.sh";
-const TOKEN_FILE: &str = "container_tokens";
+const CREDENTIALS_FILE: &str = "container_tokens";
 
 /// Gives what the process should exit with.
 pub fn run() -> Result<i32> {
@@ -75,6 +76,7 @@ pub fn run() -> Result<i32> {
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
 }
 
+/// The container's id. A master's launch was written before it had a container or an attempt.
 fn identify(launch: &Launch, master: bool) -> Result<ContainerId> {
     let mut id = launch.container.unwrap_or_default();
     id.id = env::var(native::CONTAINER)?.parse::<clew_proto::ContainerId>()?.0 as i64;
@@ -91,19 +93,20 @@ fn write_tokens(submitted: &[u8], id: ContainerId, master_token: Option<&str>) -
         all.add_token("", tokens::for_master(id.attempt.unwrap_or_default(), native)?);
     }
     Ok(clew_net::write_private(
-        &Path::new(".").join(TOKEN_FILE),
+        &Path::new(".").join(CREDENTIALS_FILE),
         &all.to_bytes(SerializedFormat::Writable),
     )?)
 }
 
 /// The key is the password of one token, which reads as a token file once it is put in one.
 fn leave_shuffle_key(token: &[u8], app_dir: &Path) -> Result<()> {
+    // The magic, format 0, one token with an empty alias, and then no secrets.
     let file = Credentials::from_bytes(&[b"HDTS\0\x01\0", token, b"\0"].concat())?;
     let key = file.tokens().first().context("it is empty")?.password();
     let draft = tempfile::NamedTempFile::new_in(app_dir)?;
     fs::write(&draft, key)?;
     // The app's directory lets only the NodeManager's group in.
-    fs::set_permissions(&draft, std::os::unix::fs::PermissionsExt::from_mode(0o640))?;
+    fs::set_permissions(&draft, Permissions::from_mode(0o640))?;
     draft.persist(node::key_file(app_dir))?;
     Ok(())
 }
@@ -120,7 +123,7 @@ fn forced(
         (facts.node.clone().unwrap_or_default(), |path: &Path| path.display().to_string());
     let mut variables = vec![
         ("CONTAINER_ID", id.to_string()),
-        ("HADOOP_TOKEN_FILE_LOCATION", path(&here.join(TOKEN_FILE))),
+        (site::TOKEN_FILE, path(&here.join(CREDENTIALS_FILE))),
         ("LOCAL_DIRS", path(app_dir)),
         ("LOCAL_USER_DIRS", path(app_dir)),
         ("LOG_DIRS", path(log_dir)),
@@ -135,7 +138,7 @@ fn forced(
         let app = id.attempt.and_then(|attempt| attempt.app).unwrap_or_default();
         variables.push(("APP_SUBMIT_TIME_ENV", launch.submitted_ms.to_string()));
         variables.push(("MAX_APP_ATTEMPTS", launch.max_attempts.to_string()));
-        variables.push(("APPLICATION_WEB_PROXY_BASE", format!("/proxy/{app}")));
+        variables.push(("APPLICATION_WEB_PROXY_BASE", app.proxy_path()));
     }
     let service = |(name, data)| (format!("NM_AUX_SERVICE_{name}"), BASE64_STANDARD.encode(data));
     let named = variables.into_iter().map(|(name, value)| (name.to_owned(), value));

@@ -40,6 +40,7 @@ const CONNECTIONS: usize = 1024;
 const MASTERS_CONNECTIONS: usize = 128;
 /// Of a gateway's `refusals.log`, with its older files.
 pub const AUDIT_BYTES: u64 = 16 << 20;
+/// In a connection's preamble: Hadoop's `AuthProtocol.SASL`, which is -33.
 const SASL_AUTH: u8 = 0xDF;
 const PROTOCOLS: &str = "org.apache.hadoop.yarn.api.";
 
@@ -53,7 +54,7 @@ pub trait Service: Send + Sync + 'static {
         claims: &Claims,
     ) -> impl Future<Output = Result<Vec<u8>, Fault>> + Send;
 
-    /// The claims have been proved.
+    /// Called once a connection has proved its claims.
     fn admit(&self, claims: Claims) -> impl Future<Output = Result<Self::Caller, Fault>> + Send;
 
     fn call(
@@ -71,6 +72,7 @@ pub struct Call {
 }
 
 impl Call {
+    /// Decodes the request for `serve`, and encodes what that gives.
     pub async fn answer<Q: Message + Default, A: Message, F>(
         &self,
         serve: impl FnOnce(Q) -> F,
@@ -135,6 +137,7 @@ async fn converse<S: Service>(
     Some(fault)
 }
 
+/// Takes a connection through SASL, and seals it. The seat counts it against its caller's limit.
 async fn greet<S: Service>(
     frames: &mut Frames<impl AsyncRead + AsyncWrite + Unpin>,
     service: &S,

@@ -63,8 +63,7 @@ impl Nodes {
     pub fn new(all: Vec<NodeStatus>) -> Self {
         let mut nodes = Self::default();
         for status in all {
-            let port = status.labels.get(node::LABEL).and_then(|port| port.parse().ok());
-            let Some(id) = port.map(|port| node::id(&status.address, port)) else { continue };
+            let Some(id) = node::gateway_of(&status) else { continue };
             nodes.present += usize::from(status.state() != State::Lost);
             // A lost node counts, or an app would fail while the one that it needs reboots.
             if let Some(capacity) = &status.capacity {

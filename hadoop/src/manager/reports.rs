@@ -22,11 +22,11 @@ const NATIVE: &str = "CLEW";
 
 pub fn app(ids: Ids, app: &AppStatus) -> AppReport {
     let progress = app.progress.clone().unwrap_or_default();
-    let registered = progress.contact.is_some() || (app.kind.is_empty() && app.progress.is_some());
+    // clew's own masters give no kind. For one of YARN's, the gateway reports a contact as it registers.
+    let native = app.kind.is_empty();
+    let registered = progress.contact.is_some() || (native && app.progress.is_some());
     let (state, final_status) = match app.state() {
-        State::Running if registered || app.kind.is_empty() => {
-            (AppState::Running, FinalStatus::Undefined)
-        }
+        State::Running if registered || native => (AppState::Running, FinalStatus::Undefined),
         State::Unknown | State::Waiting | State::Running => {
             (AppState::Accepted, FinalStatus::Undefined)
         }
@@ -58,7 +58,7 @@ pub fn app(ids: Ids, app: &AppStatus) -> AppReport {
         usage: Some(usage(app)),
         attempt: Some(ids.attempt(app.id, app.attempt.max(1))),
         progress: if app.ended_ms.is_some() { 1.0 } else { done(&progress) },
-        kind: if app.kind.is_empty() { NATIVE.into() } else { app.kind.clone() },
+        kind: if native { NATIVE.into() } else { app.kind.clone() },
         tags: app.tags.clone(),
         priority: Some(Priority { value: app.priority }),
     }
@@ -165,7 +165,8 @@ pub fn children(queues: &[QueueStatus]) -> impl Iterator<Item = &[QueueStatus]> 
 }
 
 fn done(progress: &Progress) -> f32 {
-    let counted = (progress.succeeded + progress.failed) as f32 / progress.total.max(1) as f32;
+    let counted =
+        progress.succeeded.saturating_add(progress.failed) as f32 / progress.total.max(1) as f32;
     progress.done.unwrap_or(counted)
 }
 

@@ -14,6 +14,7 @@ use std::{
 
 use clew_agent::{HadoopSettings, Inside};
 use clew_net::Audit;
+use clew_proto::v1::NodeStatus;
 use prost::Message;
 use tokio::net::TcpListener;
 
@@ -26,9 +27,10 @@ use crate::{
 /// A node that runs these services has this label, with the gateway's port as its value.
 pub const LABEL: &str = "hadoop";
 pub(crate) const SHUFFLE: &str = "mapreduce_shuffle";
-const DEFAULT_RACK: (&str, &str) = ("default", "/default-rack");
+const DEFAULT_RACK: &str = "default";
+const YARNS_DEFAULT_RACK: &str = "/default-rack";
 
-/// Tells containers about the node, and gives what serves them.
+/// Writes the file that tells containers about the node. The future serves both ports.
 pub fn start(
     [gateway, shuffle]: [TcpListener; 2],
     inside: Inside,
@@ -62,16 +64,21 @@ pub(crate) fn facts_file(node_dir: &Path) -> PathBuf {
     node_dir.join("hadoop/node")
 }
 
-/// Of the node whose agent is at `address`.
+/// YARN's id of a node, which is the address of its gateway. None if it runs no gateway.
+pub fn gateway_of(node: &NodeStatus) -> Option<NodeId> {
+    Some(id(&node.address, node.labels.get(LABEL)?.parse().ok()?))
+}
+
+/// A port on the host whose agent is at `address`.
 pub fn id(address: &str, port: u16) -> NodeId {
     NodeId { host: address.rsplit_once(':').map_or(address, |it| it.0).into(), port: port.into() }
 }
 
 pub(crate) fn yarn_rack(rack: &str) -> String {
-    if rack == DEFAULT_RACK.0 { DEFAULT_RACK.1.into() } else { format!("/{rack}") }
+    if rack == DEFAULT_RACK { YARNS_DEFAULT_RACK.into() } else { format!("/{rack}") }
 }
 
 /// A rack goes by the last part of its place in the network.
 pub(crate) fn own_rack(path: &str) -> &str {
-    if path == DEFAULT_RACK.1 { DEFAULT_RACK.0 } else { path.rsplit('/').next().unwrap_or(path) }
+    if path == YARNS_DEFAULT_RACK { DEFAULT_RACK } else { path.rsplit('/').next().unwrap_or(path) }
 }

@@ -4,7 +4,7 @@ use axum::{
     Json,
     extract::{Path, Query},
 };
-use clew_hadoop::{manager::reports, to_yarn, wire::NodeId};
+use clew_hadoop::{manager::reports, node::gateway_of, to_yarn, wire::NodeId};
 use clew_proto::{
     VERSION,
     limits::require,
@@ -163,11 +163,12 @@ pub async fn node(Call { site, client }: Call, Path(id): Path<String>) -> Answer
     Ok(Json(json!({ "node": describe(found) })))
 }
 
-/// With the port of its Hadoop gateway, if it has one.
+/// With the port of its Hadoop gateway, or else of its agent: REST lists every node.
 pub fn node_id(node: &NodeStatus) -> NodeId {
-    let (host, own) = node.address.rsplit_once(':').unwrap_or((&node.address, ""));
-    let port = node.labels.get(clew_hadoop::node::LABEL).map_or(own, String::as_str);
-    NodeId { host: host.into(), port: port.parse().unwrap_or(0) }
+    gateway_of(node).unwrap_or_else(|| {
+        let agents_port = node.address.rsplit(':').next().and_then(|port| port.parse().ok());
+        clew_hadoop::node::id(&node.address, agents_port.unwrap_or(0))
+    })
 }
 
 fn describe(node: &NodeStatus) -> Value {
