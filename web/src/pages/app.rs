@@ -126,7 +126,7 @@ fn tiles(app: &AppStatus, progress: &Progress) -> Markup {
         @if let Some(peak) = progress.peak_memory_bytes.filter(|_| asked_mib > 0) {
             @let part = share(peak, asked.0);
             (tile("Peak memory of a task", Bytes(peak), format!("of {asked} asked for"),
-                bar(&[(if part >= 0.9 { "failed" } else { "memory" }, part)])))
+                bar(&[(memory_class(part), part)])))
         }
         @if progress.run_micros > 0 && asked_cpu > 0 {
             @let used = (1000.0 * share(progress.cpu_micros, progress.run_micros)) as u64;
@@ -159,7 +159,7 @@ fn phases(progress: &Progress) -> Markup {
     )
 }
 
-/// The script fills it.
+/// An empty log, with the address from which the script fills it.
 fn logs(app: &AppStatus, progress: &Progress, log: &Choice) -> Markup {
     let text = |number: Option<u64>| number.map(|it| it.to_string()).unwrap_or_default();
     let (task, step) = (text(log.task), text(log.step.map(Into::into)));
@@ -170,6 +170,11 @@ fn logs(app: &AppStatus, progress: &Progress, log: &Choice) -> Markup {
         (Some(task), _) => Some(StepTask::describe(task, Some(progress))),
         (None, step) => step.map(|step| format!("step {}", step.name)),
     };
+    let shown = match (log.master, &chosen) {
+        (true, _) => Some("?master=true"),
+        (false, None) => Some(""),
+        (false, Some(_)) => None,
+    };
     let tools = html! {
         @if !progress.is_workflow() {
             form action={ (path) "#logs" } {
@@ -177,10 +182,7 @@ fn logs(app: &AppStatus, progress: &Progress, log: &Choice) -> Markup {
                     aria-label="Show one task's log";
             }
         }
-        nav.choices aria-label="Whose log" {
-            (choice("All tasks", format!("{path}#logs"), !log.master && chosen.is_none()))
-            (choice("Master", format!("{path}?master=true#logs"), log.master))
-        }
+        (choices("Whose log", [("", "All tasks"), ("?master=true", "Master")], shown, |query| format!("{path}{query}#logs")))
     };
     let view = html! {
         .log.of-steps[progress.is_workflow()] data-log=(link(&format!("/api{path}/logs"), &query))

@@ -59,9 +59,7 @@ pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Page {
         header.title { h1 { "Apps" } }
         section.card {
             header {
-                nav.choices aria-label="State" {
-                    @for (value, label) in STATES { (choice(label, href(value, ""), value == state)) }
-                }
+                (choices("State", STATES, Some(state), |state| href(state, "")))
                 form action="/apps" role="search" {
                     input type="hidden" name="state" value=(state);
                     input type="search" name="name" value=(name) placeholder="Name" aria-label="Name";
@@ -71,12 +69,10 @@ pub async fn page(visitor: Visitor, Query(search): Query<Search>) -> Page {
                 }
             }
             (list(&visitor, &apps))
-            @if *before > 0 || older.is_some() {
-                footer.pager {
-                    @if *before > 0 { a.button href=(href(state, "")) { "Newest" } }
-                    @if let Some(older) = older { a.button href=(href(state, &older)) { "Older" } }
-                }
-            }
+            (pager([
+                ("Newest", (*before > 0).then(|| href(state, ""))),
+                ("Older", older.map(|older| href(state, &older))),
+            ]))
         }
     })
 }

@@ -3,12 +3,12 @@
 use clew_proto::Span;
 use maud::{Markup, html};
 
-use super::parts::{self, choice, legend};
+use super::parts::{self, choices, legend};
 use crate::readings::{INTERVAL, KEPT, Sample};
 
 const SPANS: [(&str, u64); 3] =
     [("5m", 300_000), ("1h", 3_600_000), ("6h", KEPT.as_millis() as u64)];
-/// More samples are averaged.
+/// Of a line. If there are more samples, each point is the mean of several.
 const POINTS: usize = 240;
 /// Of the drawing's own coordinates, which are stretched to fit.
 const WIDTH: f64 = 1000.0;
@@ -27,9 +27,7 @@ pub fn card(samples: &[Sample], chosen: &str, href: impl Fn(&str) -> String) -> 
     let x = |time_ms: u64| WIDTH * time_ms.saturating_sub(start_ms) as f64 / span_ms as f64;
     let tools = html! {
         (legend(&[("memory", "Memory"), ("cpu", "CPUs")]))
-        nav.choices aria-label="Length of the chart" {
-            @for (other, _) in SPANS { (choice(other, href(other), other == name)) }
-        }
+        (choices("Length of the chart", SPANS.map(|(name, _)| (name, name)), Some(name), href))
     };
     let mean = |read: fn(&Sample) -> f32| 100.0 * mean(shown, read);
     let summary = format!(

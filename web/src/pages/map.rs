@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::{
     nodes::group,
-    parts::{self, choice, empty, legend, link, node_path},
+    parts::{self, choices, empty, legend, link, node_path},
 };
 use crate::readings::{amounts, share, shares};
 
@@ -18,14 +18,13 @@ const LINKED: usize = 600;
 const SIDE: usize = 10;
 const LEVELS: [&str; 6] = ["heat0", "heat1", "heat2", "heat3", "heat4", "heat5"];
 
+/// How full a node is, from 0 to 1.
+type Heat = fn(&NodeStatus) -> f64;
+
 pub fn card(nodes: &[NodeStatus], by: &str, href: impl Fn(&str) -> String) -> Markup {
-    let heat = if by == "load" { load } else { granted };
-    let tools = html! {
-        nav.choices aria-label="What the colours show" {
-            (choice("Granted", href(""), by != "load"))
-            (choice("Load", href("load"), by == "load"))
-        }
-    };
+    let (by, heat): (_, Heat) = if by == "load" { (by, load) } else { ("", granted) };
+    let tools =
+        choices("What the colours show", [("", "Granted"), ("load", "Load")], Some(by), href);
     let map = html! {
         @match nodes.len() {
             0 => (empty("No node has joined.")),
@@ -40,7 +39,7 @@ pub fn card(nodes: &[NodeStatus], by: &str, href: impl Fn(&str) -> String) -> Ma
     parts::card("map", "Nodes", tools, map)
 }
 
-fn cells(nodes: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> Markup {
+fn cells(nodes: &[NodeStatus], heat: Heat) -> Markup {
     let named = nodes.len() <= NAMED;
     html! {
         .map.named[named] { @for node in nodes {
@@ -55,7 +54,7 @@ fn cells(nodes: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> Markup {
     }
 }
 
-fn squares(nodes: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> Markup {
+fn squares(nodes: &[NodeStatus], heat: Heat) -> Markup {
     html! {
         .map.squares { @for square in nodes.chunks(SIDE * SIDE) {
             @let (first, last) = (&square[0].name, &square[square.len() - 1].name);
@@ -69,7 +68,7 @@ fn squares(nodes: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> Markup {
 }
 
 /// One for each colour.
-fn paths(square: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> BTreeMap<&'static str, String> {
+fn paths(square: &[NodeStatus], heat: Heat) -> BTreeMap<&'static str, String> {
     let mut paths = BTreeMap::<_, String>::new();
     for (place, node) in square.iter().enumerate() {
         let cell = format!("M{} {}h1v1h-1z", place % SIDE, place / SIDE);
@@ -78,7 +77,7 @@ fn paths(square: &[NodeStatus], heat: fn(&NodeStatus) -> f64) -> BTreeMap<&'stat
     paths
 }
 
-fn class(node: &NodeStatus, heat: fn(&NodeStatus) -> f64) -> &'static str {
+fn class(node: &NodeStatus, heat: Heat) -> &'static str {
     match group(node) {
         "ready" => LEVELS[(heat(node).clamp(0.0, 1.0) * (LEVELS.len() - 1) as f64).ceil() as usize],
         other => other,

@@ -64,9 +64,7 @@ pub async fn list(
         }
         section.card {
             header {
-                nav.choices aria-label="State" {
-                    @for (value, label) in GROUPS { (choice(label, href(value, ""), value == state)) }
-                }
+                (choices("State", GROUPS, Some(state), |state| href(state, "")))
                 form action="/nodes" role="search" {
                     input type="hidden" name="state" value=(state);
                     input type="search" name="text" value=(text) placeholder="Name, rack or label" aria-label="Name, rack or label";
@@ -75,12 +73,10 @@ pub async fn list(
             @if found.is_empty() { (empty("No node matches.")) } @else {
                 (table(&headings, html! { @for node in found.iter().take(ROWS) { (row(node)) } }))
             }
-            @if !from.is_empty() || found.len() > ROWS {
-                footer.pager {
-                    @if !from.is_empty() { a.button href=(href(state, "")) { "First" } }
-                    @if let Some(next) = found.get(ROWS) { a.button href=(href(state, &next.name)) { "Next" } }
-                }
-            }
+            (pager([
+                ("First", (!from.is_empty()).then(|| href(state, ""))),
+                ("Next", found.get(ROWS).map(|next| href(state, &next.name))),
+            ]))
         }
     })
 }

@@ -36,9 +36,31 @@ pub fn queue_link(path: &str) -> Markup {
     html! { a.quiet href=(link("/apps", &[("queue", path)])) { (short) } }
 }
 
-/// One of a row of links that choose what a page shows.
-pub fn choice(label: impl Render, href: String, chosen: bool) -> Markup {
-    html! { a href=(href) aria-current=[chosen.then_some("true")] { (label) } }
+/// A row of links that choose what a page shows. `options` are values, each with its label.
+pub fn choices<'a>(
+    subject: &str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+    chosen: Option<&str>,
+    href: impl Fn(&str) -> String,
+) -> Markup {
+    html! {
+        nav.choices aria-label=(subject) {
+            @for (value, label) in options {
+                a href=(href(value)) aria-current=[(Some(value) == chosen).then_some("true")] { (label) }
+            }
+        }
+    }
+}
+
+/// The buttons under a long list: labels, each with its link if there is such a page.
+pub fn pager(pages: [(&str, Option<String>); 2]) -> Markup {
+    html! {
+        @if pages.iter().any(|(_, href)| href.is_some()) {
+            footer.pager {
+                @for (label, href) in pages { @if let Some(href) = href { a.button href=(href) { (label) } } }
+            }
+        }
+    }
 }
 
 /// `state` is the name of an enum's value.
@@ -66,6 +88,7 @@ pub fn percent(part: f64) -> String {
     format!("{:.2}%", 100.0 * part.clamp(0.0, 1.0))
 }
 
+/// The time from then until now, in whole seconds and at least one.
 pub fn since(time_ms: u64) -> Span {
     Span::ms(Now::real().unix_ms.saturating_sub(time_ms).max(1000) / 1000 * 1000)
 }
@@ -123,7 +146,7 @@ pub fn card(id: &str, title: &str, tools: Markup, content: Markup) -> Markup {
     html! { section.card id=(id) { header { h2 { (title) } (tools) } (content) } }
 }
 
-/// A heading that starts with `#` is that of figures.
+/// A `#` before a heading marks a column of figures, which is aligned to the right.
 pub fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         .scroll { table {
@@ -150,7 +173,7 @@ pub fn telling_exit(container: &ContainerStatus) -> Option<&Exit> {
     Some(failure.and_then(|failure| failure.exit.as_ref()).unwrap_or(exit))
 }
 
-/// A class for its colour.
+/// The word for its state, which is also the class of its colour.
 pub fn container_state(container: &ContainerStatus) -> &'static str {
     match telling_exit(container) {
         None if container.started => "running",
@@ -166,13 +189,16 @@ pub fn peak_memory(container: &ContainerStatus) -> Option<u64> {
     container.usage.and_then(|usage| usage.peak_memory_bytes.max(usage.memory_bytes))
 }
 
-/// Against what was asked for, in the colour of a warning if it comes close.
-pub fn memory_gauge(used: Option<u64>, asked: u64) -> Markup {
+/// The class of a bar that shows this part of a memory limit: a warning if it comes close.
+pub fn memory_class(part: f64) -> &'static str {
+    if part >= 0.9 { "failed" } else { "memory" }
+}
+
+fn memory_gauge(used: Option<u64>, asked: u64) -> Markup {
     let part = share(used.unwrap_or(0), asked);
-    let class = if part >= 0.9 { "failed" } else { "memory" };
     let text =
         used.map_or("not measured".into(), |it| format!("{} of {}", Bytes(it), Bytes(asked)));
-    gauge(class, part, text)
+    gauge(memory_class(part), part, text)
 }
 
 /// `place` heads the column that `locate` fills.
@@ -208,5 +234,17 @@ mod tests {
         assert_eq!([0, 999, 1000, 1_234_567].map(count), ["0", "999", "1,000", "1,234,567"]);
         assert_eq!([500, 2000, 320_000_000].map(cpus), ["0.5", "2", "320,000"]);
         assert_eq!(link("/apps", &[("user", ""), ("name", "a&b #")]), "/apps?name=a%26b+%23");
+    }
+
+    #[test]
+    fn only_the_chosen_link_is_marked_and_only_pages_that_exist_are_offered() {
+        let row =
+            choices("State", [("", "All"), ("x", "X")], Some("x"), |value| format!("/{value}"));
+        assert!(row.0.contains(r#"<a href="/">All</a><a href="/x" aria-current="true">X</a>"#));
+        assert_eq!(pager([("First", None), ("Next", None)]).0, "");
+        assert_eq!(
+            pager([("First", None), ("Next", Some("/2".into()))]).0,
+            r#"<footer class="pager"><a class="button" href="/2">Next</a></footer>"#
+        );
     }
 }
