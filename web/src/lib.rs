@@ -4,6 +4,7 @@
 //! ResourceManager's rules, limits and audit log apply as they do to the command line.
 
 mod actions;
+mod amounts;
 mod assets;
 mod guard;
 mod logs;
@@ -37,9 +38,9 @@ use tokio::{net::TcpListener, sync::Semaphore};
 /// Of one user. Further requests are slowed, then refused.
 const REQUESTS_PER_SECOND: u32 = 50;
 const BODY_BYTES: usize = 1 << 20;
-/// Of the one body that a stranger can have read.
+/// Of a sign-in's code, which is the only body that is read for a stranger.
 const CODE_BYTES: usize = 256;
-/// Of apps over REST, each of which may take megabytes. Further ones wait.
+/// How many listings of apps REST makes at once, as each may take megabytes. Further ones wait.
 const LISTINGS: usize = 4;
 
 /// The ports, which are opened before the ResourceManager starts so that a fault stops it.
@@ -64,6 +65,7 @@ struct Site {
     readings: readings::Readings,
     pace: Pace,
     log_streams: Seats,
+    /// The open requests to apps' UIs.
     proxied: Seats,
     listings: Semaphore,
 }

@@ -8,7 +8,7 @@ use clew_client::Error;
 use clew_proto::limits::Invalid;
 use tonic::{Code, Status};
 
-/// It is sent as plain text.
+/// A status, and a message that is sent as plain text.
 #[derive(Debug)]
 pub struct Problem(pub StatusCode, pub String);
 

@@ -10,15 +10,16 @@ use std::{
 use clew_client::Client;
 use clew_proto::{
     Now,
-    v1::{ClusterStatus, NodeStatus, Resources},
+    v1::{ClusterStatus, NodeStatus},
 };
 use tokio::time::sleep;
 
-use crate::{Shared, lock, problem::Result};
+use crate::{Shared, amounts::shares, lock, problem::Result};
 
+/// Between samples, and how long they are kept.
 pub const INTERVAL: Duration = Duration::from_secs(5);
 pub const KEPT: Duration = Duration::from_hours(6);
-/// A list of nodes serves for a millisecond for each node in it, up to this.
+/// A list of nodes is reused for a millisecond for each node in it, and at most for this long.
 const NODES_LIFE: Duration = Duration::from_secs(5);
 
 /// The parts of the cluster that were granted, from 0 to 1.
@@ -42,13 +43,13 @@ pub struct Nodes(Arc<[NodeStatus]>);
 
 impl Nodes {
     /// Those that do not come before `name`.
-    pub fn from(&self, name: &str) -> &[NodeStatus] {
+    pub fn starting_at(&self, name: &str) -> &[NodeStatus] {
         let key = natural(name);
         &self[self.partition_point(|node| natural(&node.name) < key)..]
     }
 
     pub fn find(&self, name: &str) -> Option<&NodeStatus> {
-        self.from(name).first().filter(|node| node.name == name)
+        self.starting_at(name).first().filter(|node| node.name == name)
     }
 }
 
@@ -72,7 +73,8 @@ impl Readings {
         lock(&self.samples).iter().copied().collect()
     }
 
-    /// It may make no call, so the caller must have made one with `client`.
+    /// A list that is reused costs no call, and only a call finds that a credential was revoked.
+    /// So the caller must have made one with `client`.
     pub async fn nodes(&self, client: &Client) -> Result<Nodes> {
         let mut held = self.nodes.lock().await;
         match held.as_ref().filter(|(until, _)| Instant::now() < *until) {
@@ -114,20 +116,4 @@ fn natural(name: &str) -> Vec<u8> {
         key.extend(run);
     }
     key
-}
-
-/// 0 if there is no whole.
-pub fn share(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
-}
-
-/// Memory in MiB, and thousandths of a CPU.
-pub fn amounts(resources: &Option<Resources>) -> [u64; 2] {
-    resources.as_ref().map_or([0; 2], |it| [it.memory_mib, it.cpu_millis])
-}
-
-/// Of memory, and of CPU.
-pub fn shares(part: &Option<Resources>, whole: &Option<Resources>) -> [f64; 2] {
-    let (part, whole) = (amounts(part), amounts(whole));
-    [0, 1].map(|kind| share(part[kind], whole[kind]))
 }

@@ -27,11 +27,11 @@ use crate::{
     problem::{Problem, Result},
 };
 
-/// Each holds a connection to the leader. The one that has been idle longest makes room.
+/// How many clients are kept, each with a connection to the leader. The one that has been idle longest makes room.
 const CLIENTS: usize = 256;
 const IDLE: Duration = Duration::from_mins(2);
 
-/// Whether the credential was revoked is found at the client's first call.
+/// The sender of a request. Only a call with `client` finds out if their credential was revoked.
 pub struct Visitor {
     pub claims: Claims,
     pub client: Client,
@@ -73,6 +73,7 @@ impl Visitor {
         Self::paced(site, tokens.claims(&headers)?).await
     }
 
+    /// Waits, or refuses, if the user is over their rate of requests.
     pub async fn paced(site: &Site, claims: Claims) -> Result<Self> {
         site.pace.admit(&claims.user).await?;
         Ok(Self::new(site, claims))

@@ -16,9 +16,9 @@ use tonic::Code;
 
 use super::{Page, apps::run_time, graph, parts::*, timeline, why};
 use crate::{
+    amounts::{amounts, share},
     logs::Choice,
     problem::Result,
-    readings::{amounts, share},
     visitor::Visitor,
 };
 

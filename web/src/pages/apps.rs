@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{Page, parts::*};
 use crate::{
-    readings::{amounts, share},
+    amounts::{amounts, share},
     visitor::Visitor,
 };
 

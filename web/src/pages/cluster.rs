@@ -11,12 +11,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Page, apps, chart, map, nodes, parts::*, why};
-use crate::{
-    Shared,
-    problem::Result,
-    readings::{Sample, share},
-    visitor::Visitor,
-};
+use crate::{Shared, amounts::share, problem::Result, readings::Sample, visitor::Visitor};
 
 /// Of each kind of trouble, and of the latest apps.
 const TROUBLES: usize = 4;

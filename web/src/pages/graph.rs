@@ -7,7 +7,7 @@ use clew_proto::{
 use maud::{Markup, html};
 
 use super::parts::{self, count};
-use crate::readings::share;
+use crate::amounts::share;
 
 /// In pixels: a step's box, and the room that it takes with its margins.
 const BOX: (usize, usize) = (184, 56);

@@ -9,7 +9,7 @@ use super::{
     nodes::group,
     parts::{self, choices, empty, legend, link, node_path},
 };
-use crate::readings::{amounts, share, shares};
+use crate::amounts::{amounts, share, shares};
 
 /// Up to so many nodes have their names shown, and up to so many a link each.
 const NAMED: usize = 24;

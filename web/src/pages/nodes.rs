@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Page, page, parts::*};
 use crate::{
     Shared,
-    readings::{amounts, share},
+    amounts::{amounts, share},
     visitor::Visitor,
 };
 
@@ -47,7 +47,7 @@ pub async fn list(
     let cluster = visitor.client.cluster().await?;
     let (nodes, wanted) = (site.readings.nodes(&visitor.client).await?, text.trim().to_lowercase());
     let has = |text: &str| wanted.is_empty() || text.to_lowercase().contains(&wanted);
-    let found = nodes.from(from).iter().filter(|node| {
+    let found = nodes.starting_at(from).iter().filter(|node| {
         (state.is_empty() || state == group(node))
             && (has(&node.name) || has(&node.rack) || labels(node).any(|label| has(&label)))
     });

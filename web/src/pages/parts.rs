@@ -11,7 +11,7 @@ use clew_proto::{
 };
 use maud::{Markup, Render, html};
 
-use crate::readings::{amounts, share};
+use crate::amounts::{amounts, share};
 
 /// The end of the year 9999, past which a time cannot be written.
 const LAST_MS: u64 = 253_402_300_799_000;

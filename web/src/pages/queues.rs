@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Page, parts::*};
 use crate::{
-    readings::{amounts, share},
+    amounts::{amounts, share},
     visitor::Visitor,
 };
 

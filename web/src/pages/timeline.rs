@@ -12,7 +12,7 @@ use clew_proto::{
 use maud::{Markup, html};
 
 use super::parts::{self, *};
-use crate::readings::share;
+use crate::amounts::share;
 
 /// In pixels. Many lanes share the height.
 const LANE: f64 = 18.0;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, bare, items, not_found, resource, size};
-use crate::readings::{amounts, share};
+use crate::amounts::{amounts, share};
 
 /// The release whose API this follows.
 const HADOOP_VERSION: &str = "3.5.0";
