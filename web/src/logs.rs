@@ -51,14 +51,17 @@ pub struct Choice {
 /// The latest output that has not been sent.
 #[derive(Default)]
 struct Tail {
-    /// The latest, for the names of a workflow's steps.
+    /// The app's latest, for the names of a workflow's steps.
     progress: Progress,
     pieces: VecDeque<Piece>,
+    /// Of `pieces`.
     bytes: usize,
+    /// The bytes that were dropped before `pieces`.
     skipped: u64,
+    /// All bytes that have come from the cluster.
     read: u64,
-    /// On stdout and stderr, the start of a character whose rest is yet to come.
-    split: [Vec<u8>; 2],
+    /// On stdout and on stderr: a task, and the start of a character whose rest it may yet print.
+    split: [(u64, Vec<u8>); 2],
 }
 
 struct Piece {
@@ -142,6 +145,8 @@ async fn relay(
         }
     };
     drop(follower);
+    tail.give_up_split(Stream::Stdout);
+    tail.give_up_split(Stream::Stderr);
     last_word.into_iter().for_each(|text| tail.note(text));
     lines.send(Ok(tail.take())).await.ok();
 }
@@ -168,12 +173,26 @@ impl Tail {
 
     fn text(&mut self, task: u64, stream: Stream, more: Vec<u8>) {
         self.read += more.len() as u64;
-        let split = &mut self.split[stream as usize];
-        let mut bytes = [mem::take(split), more].concat();
-        let excess = bytes.len().saturating_sub(FLUSH_BYTES);
-        if let Some(error) = str::from_utf8(&bytes).err().filter(|it| it.error_len().is_none()) {
-            *split = bytes.split_off(error.valid_up_to());
+        if self.split[stream as usize].0 != task {
+            self.give_up_split(stream);
         }
+        let mut bytes = [mem::take(&mut self.split[stream as usize].1), more].concat();
+        let unfinished = bytes.split_off(bytes.len() - unfinished_character(&bytes));
+        self.split[stream as usize] = (task, unfinished);
+        self.output(task, stream, &bytes);
+    }
+
+    /// The rest of the character will not come, so its start is shown as one that cannot be read.
+    fn give_up_split(&mut self, stream: Stream) {
+        let (task, start) = mem::take(&mut self.split[stream as usize]);
+        self.output(task, stream, &start);
+    }
+
+    fn output(&mut self, task: u64, stream: Stream, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        let excess = bytes.len().saturating_sub(FLUSH_BYTES);
         self.skipped += excess as u64;
         let text = String::from_utf8_lossy(&bytes[excess..]).into_owned();
         let kind = if stream == Stream::Stdout { "out" } else { "err" };
@@ -212,6 +231,14 @@ impl Tail {
     }
 }
 
+/// How many bytes at the end are the start of a character in UTF-8, and not all of it.
+fn unfinished_character(bytes: &[u8]) -> usize {
+    let end = &bytes[bytes.len().saturating_sub(3)..];
+    let invalid = end.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let may_go_on = str::from_utf8(invalid).is_err_and(|error| error.error_len().is_none());
+    if may_go_on { invalid.len() } else { 0 }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
@@ -233,6 +260,18 @@ mod tests {
         assert_eq!((sent.len(), &*sent[FLUSH_PIECES]), (FLUSH_PIECES + 1, "99999\n"));
         tail.text(0, Stream::Stderr, vec![b'x'; FLUSH_BYTES + 1024]);
         assert_eq!(texts(&mut tail), ["1 KiB are left out here".into(), "x".repeat(FLUSH_BYTES)]);
+    }
+
+    #[test]
+    fn output_that_is_not_utf8_stays_with_its_task_and_spoils_no_other_character() {
+        let mut tail = Tail::default();
+        // The first task ends in Latin-1, and the second one's byte would complete the character.
+        tail.text(0, Stream::Stdout, b"a\xc3".into());
+        tail.text(1, Stream::Stdout, b"\xa9b\n".into());
+        assert_eq!(texts(&mut tail), ["a", "\u{fffd}", "\u{fffd}b\n"]);
+        tail.text(1, Stream::Stdout, b"\xff \xc3".into());
+        tail.text(1, Stream::Stdout, b"\xa9".into());
+        assert_eq!(texts(&mut tail).concat(), "\u{fffd} \u{e9}");
     }
 
     proptest! {
