@@ -17,7 +17,7 @@ use clew_proto::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, bare, cluster::node_id, items, not_found, size};
+use super::{Answer, Call, bare, cluster::node_id, field::Field, items, not_found, size};
 use crate::problem::Result;
 
 /// The newest apps that a listing looks through, of those that the ResourceManager's own search finds.
@@ -216,7 +216,7 @@ pub async fn priority(call: Call, Path(app): Path<String>) -> Answer {
 }
 
 pub async fn set_priority(call: Call, Path(app): Path<String>, Json(to): Json<Value>) -> Answer {
-    let priority = super::submit::Field::root(&to).get("priority").required()?.parse()?;
+    let priority = Field::root(&to).get("priority").required()?.integer()?;
     let app = call.client.set_priority(call.app_id(&app)?, priority).await?;
     Ok(Json(json!({ "priority": app.priority })))
 }

@@ -3,6 +3,7 @@
 
 mod apps;
 mod cluster;
+mod field;
 mod submit;
 
 use axum::{

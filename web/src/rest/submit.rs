@@ -1,6 +1,6 @@
 //! Submitting an app, whose master is then one of YARN's.
 
-use std::{any::type_name, collections::BTreeMap, str::FromStr};
+use std::str::FromStr;
 
 use axum::{
     Json,
@@ -22,11 +22,11 @@ use clew_proto::{
 use clew_rm::HadoopConfig;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, resource};
+use super::{Answer, Call, field::Field, resource};
 use crate::problem::Result;
 
 pub async fn reserve(call: Call) -> Answer {
-    let maximum = largest_container(&call).await?.1;
+    let (_, maximum) = hadoop_of(&call).await?;
     Ok(Json(json!({
         "application-id": call.site.ids.app(call.client.reserve().await?.0).to_string(),
         "maximum-resource-capability": resource(&to_yarn(Some(&maximum))),
@@ -36,14 +36,15 @@ pub async fn reserve(call: Call) -> Answer {
 pub async fn submit(call: Call, Json(body): Json<Value>) -> Result<impl IntoResponse> {
     let (site, body) = (&call.site, Field::root(&body));
     let app = site.ids.app(call.app_id(&body.get("application-id").required()?.text()?)?.0);
-    let (context, (hadoop, maximum)) = (context(app, &body)?, largest_container(&call).await?);
+    let (context, (hadoop, maximum)) = (context(app, &body)?, hadoop_of(&call).await?);
     let gateways = hadoop.gateways(&call.client.resourcemanagers().await?);
     call.client.submit(submission(context, site.ids, hadoop, gateways, maximum)?).await?;
     let location = format!("{}/ws/v1/cluster/apps/{app}", site.url);
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)]))
 }
 
-async fn largest_container(call: &Call) -> Result<(&HadoopConfig, Resources)> {
+/// The gateway's config and the largest container, if the cluster can run YARN's apps.
+async fn hadoop_of(call: &Call) -> Result<(&HadoopConfig, Resources)> {
     let nodes = Nodes::new(call.client.nodes().await?);
     let hadoop = call.site.hadoop.as_ref().filter(|_| nodes.present > 0);
     let closed = "YARN's apps need [hadoop] in the configs of the ResourceManagers and the nodes";
@@ -68,22 +69,22 @@ fn context(app: ApplicationId, body: &Field) -> Result<SubmissionContext, Invali
         ..LaunchContext::default()
     };
     let labels = ["am-container-node-label-expression", "app-node-label-expression"];
-    let label = labels.map(|name| body.get(name)).into_iter().find(|label| !label.value.is_null());
+    let label = labels.map(|name| body.get(name)).into_iter().find(|label| !label.is_absent());
     Ok(SubmissionContext {
         app: Some(app),
         name: body.get("application-name").text()?,
         queue: body.get("queue").text()?,
         kind: body.get("application-type").text()?,
         tags: body.get("application-tags").get("tag").texts()?,
-        priority: Some(Priority { value: body.get("priority").parse()? }),
-        max_attempts: body.get("max-app-attempts").parse()?,
-        unmanaged: body.get("unmanaged-AM").parse()?,
-        keep_containers: body.get("keep-containers-across-application-attempts").parse()?,
+        priority: Some(Priority { value: body.get("priority").integer()? }),
+        max_attempts: body.get("max-app-attempts").integer()?,
+        unmanaged: body.get("unmanaged-AM").flag()?,
+        keep_containers: body.get("keep-containers-across-application-attempts").flag()?,
         label: label.map(|label| label.text()).transpose()?.unwrap_or_default(),
         master: Some(master),
         master_size: Some(Resource {
-            memory_mib: size.get("memory").parse()?,
-            vcores: size.get("vCores").parse()?,
+            memory_mib: size.get("memory").integer()?,
+            vcores: size.get("vCores").integer()?,
             entries: Vec::new(),
         }),
         ..SubmissionContext::default()
@@ -98,7 +99,7 @@ fn local_resource(file: &Field) -> Result<LocalResource, Invalid> {
     Ok(LocalResource {
         url: Some(url),
         kind: kind.into(),
-        modified: file.get("timestamp").required()?.parse()?,
+        modified: file.get("timestamp").required()?.integer()?,
         pattern: file.get("pattern").text()?,
     })
 }
@@ -118,76 +119,6 @@ fn parse_url(text: &str) -> Option<Url> {
         path: format!("/{}", percent_encoding::percent_decode_str(path).decode_utf8().ok()?),
     })
     .filter(|_| !path.is_empty())
-}
-
-/// A part of a request. YARN's JSON is XML's in disguise: a number may come as a string, a list of
-/// one as that one, and a map as a list of entries.
-pub struct Field<'a> {
-    value: &'a Value,
-    path: String,
-}
-
-impl<'a> Field<'a> {
-    pub fn root(value: &'a Value) -> Self {
-        Self { value, path: String::new() }
-    }
-
-    pub fn get(&self, name: &str) -> Self {
-        let dot = if self.path.is_empty() { "" } else { "." };
-        Self { value: &self.value[name], path: format!("{}{dot}{name}", self.path) }
-    }
-
-    pub fn required(self) -> Result<Self, Invalid> {
-        require(!self.value.is_null(), || format!("`{}` is missing", self.path)).map(|()| self)
-    }
-
-    /// The default if it is absent.
-    pub fn parse<T: FromStr + Default>(&self) -> Result<T, Invalid> {
-        if self.value.is_null() {
-            return Ok(T::default());
-        }
-        let wanted = if type_name::<T>() == "bool" { "true or false" } else { "a whole number" };
-        self.text()?.parse().map_err(|_| self.is_not(wanted))
-    }
-
-    fn text(&self) -> Result<String, Invalid> {
-        match self.value {
-            Value::Null => Ok(String::new()),
-            Value::String(text) => Ok(text.clone()),
-            Value::Number(_) | Value::Bool(_) => Ok(self.value.to_string()),
-            Value::Array(_) | Value::Object(_) => Err(self.is_not("a single value")),
-        }
-    }
-
-    fn list(&self) -> impl Iterator<Item = Self> {
-        let items = match self.value {
-            Value::Null => &[],
-            Value::Array(items) => &items[..],
-            one => std::slice::from_ref(one),
-        };
-        items.iter().map(|value| Self { value, path: self.path.clone() })
-    }
-
-    fn texts(&self) -> Result<Vec<String>, Invalid> {
-        self.list().map(|item| item.text()).collect()
-    }
-
-    fn map<T>(
-        &self,
-        read: impl Fn(&Self) -> Result<T, Invalid>,
-    ) -> Result<BTreeMap<String, T>, Invalid> {
-        // A plain object would otherwise be read as empty.
-        let listed = self.value.as_object().is_some_and(|it| it.keys().all(|key| key == "entry"));
-        if !listed && !self.value.is_null() {
-            return Err(self.is_not(r#"of the form {"entry": [{"key": ..., "value": ...}]}"#));
-        }
-        let pair = |it: Self| Ok((it.get("key").required()?.text()?, read(&it.get("value"))?));
-        self.get("entry").list().map(pair).collect()
-    }
-
-    fn is_not(&self, wanted: &str) -> Invalid {
-        Invalid(format!("`{}` is not {wanted}", self.path))
-    }
 }
 
 #[cfg(test)]
