@@ -40,6 +40,8 @@ fn errors_have_yarns_form() {
     curl(&format!("{}/ws/v1/cluster/apps?user.name=root", site.url), &[]).is(401, "no token");
     get("").is(200, "clusterInfo");
     get("/apps?states=asleep").is(400, r#""exception":"BadRequestException""#);
+    get("/nodes?states=running,asleep").is(400, "asleep is not one of");
+    get(&format!("/apps?applicationTags={}", "a,".repeat(101))).is(400, "at most 100 words");
     get("/apps?limit=-1").is(400, "RemoteException");
     get("/apps/application_1_1").is(404, "org.apache.hadoop.yarn.webapp.NotFoundException");
     get("/reservation/list").is(404, "does not have this part");

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use clew_client::{Client, Error};
 use clew_proto::{
     AppId,
-    limits::require,
     v1::{AppFilter, AppStatus, QueueStatus, app_status},
 };
 use tonic::Code;
@@ -15,7 +14,7 @@ use crate::{fault::Fault, ipc::Call, resources, wire::*};
 
 /// The newest apps that a listing looks through.
 const LISTED_APPS: usize = 10_000;
-const QUERY_WORDS: usize = 100;
+/// The `scope` of a query for the caller's own apps.
 const OWN_SCOPE: i32 = 2;
 
 pub(super) struct User<'a> {
@@ -80,12 +79,7 @@ impl User<'_> {
     }
 
     async fn list(&self, query: AppQuery) -> Result<AppReports, Fault> {
-        let AppQuery { kinds, users, queues, tags, states, .. } = &query;
-        let words = || [kinds, users, queues, tags].into_iter().flatten();
-        require(
-            words().count() + states.len() <= QUERY_WORDS && words().all(|it| it.len() <= 256),
-            || format!("a query may have at most {QUERY_WORDS} words, of up to 256 bytes"),
-        )?;
+        query.check()?;
         let user = if query.scope == OWN_SCOPE { self.name.into() } else { String::new() };
         let ended = [AppState::Finished, AppState::Failed, AppState::Killed].map(i32::from);
         let live = !query.states.is_empty() && !query.states.iter().any(|it| ended.contains(it));
@@ -219,28 +213,6 @@ impl User<'_> {
             Fault::refused("no node runs Hadoop's containers; they need [hadoop] in their configs")
         };
         Some(self.gateway.directory.nodes(&[]).await?).filter(|it| it.present > 0).ok_or_else(none)
-    }
-}
-
-impl AppQuery {
-    /// Whether the app is one of those asked for.
-    pub fn admits(&self, app: &AppReport) -> bool {
-        let any = |wanted: &[String], test: &dyn Fn(&str) -> bool| {
-            wanted.is_empty() || wanted.iter().any(|it| test(it))
-        };
-        let within = |from: Option<i64>, until: Option<i64>, time| {
-            (from.unwrap_or(0)..=until.unwrap_or(i64::MAX)).contains(&time)
-        };
-        any(&self.kinds, &|kind| kind.eq_ignore_ascii_case(&app.kind))
-            && any(&self.users, &|user| user == app.user)
-            && any(&self.queues, &|it| {
-                it == app.queue || app.queue.strip_prefix("root.") == Some(it)
-            })
-            && any(&self.tags, &|tag| app.tags.contains(&tag.to_lowercase()))
-            && (self.states.is_empty() || self.states.contains(&app.state))
-            && (self.name.is_empty() || self.name == app.name())
-            && within(self.started_from, self.started_until, app.started)
-            && within(self.finished_from, self.finished_until, app.finished)
     }
 }
 

@@ -8,6 +8,7 @@ mod clients;
 mod directory;
 mod holdings;
 mod masters;
+mod query;
 pub mod reports;
 mod session;
 mod submission;

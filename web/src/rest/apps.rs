@@ -1,125 +1,19 @@
-//! Apps, their attempts and their containers.
+//! One app, its attempts and its containers.
 
-use axum::{
-    Json,
-    extract::{Path, Query},
-    http::StatusCode,
-};
+use axum::{Json, extract::Path, http::StatusCode};
 use clew_hadoop::{
     manager::reports,
-    wire::{AppQuery, AppReport, AppState, NodeId},
+    wire::{AppReport, NodeId},
 };
 use clew_proto::{
     Now,
     limits::{Invalid, require},
-    v1::{AppFilter, AppStatus, app_status::State},
+    v1::AppStatus,
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, bare, cluster::node_id, field::Field, items, not_found, size};
+use super::{Answer, Call, bare, cluster::node_id, field::Field, not_found, size};
 use crate::problem::Result;
-
-/// The newest apps that a listing looks through, of those that the ResourceManager's own search finds.
-const SEARCHED: usize = 10_000;
-const PAGE: usize = 1000;
-/// No app is ever in the first three.
-const STATES: [&str; 8] =
-    ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED", "RUNNING", "FINISHED", "FAILED", "KILLED"];
-const FINAL_STATUSES: [&str; 5] = ["UNDEFINED", "SUCCEEDED", "FAILED", "KILLED", "ENDED"];
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Search {
-    state: String,
-    states: String,
-    final_status: String,
-    user: String,
-    queue: String,
-    name: String,
-    application_types: String,
-    application_tags: String,
-    limit: Option<usize>,
-    started_time_begin: Option<u64>,
-    started_time_end: Option<u64>,
-    finished_time_begin: Option<i64>,
-    finished_time_end: Option<i64>,
-}
-
-pub async fn list(call: Call, Query(search): Query<Search>) -> Answer {
-    let found = Vec::from_iter(find(&call, &search).await?.iter().map(|app| describe(&call, app)));
-    Ok(Json(json!({ "apps": { "app": found } })))
-}
-
-pub async fn statistics(call: Call, Query(search): Query<Search>) -> Answer {
-    let (apps, states) = (find(&call, &search).await?, states(&search)?);
-    require(apps.len() < SEARCHED, || {
-        format!("{SEARCHED} apps or more match, which is too many to count; name fewer states")
-    })?;
-    let kind = if search.application_types.is_empty() { "*" } else { &search.application_types };
-    let item = |state: &str| {
-        let count = apps.iter().filter(|app| bare(app.state().as_str_name()) == state).count();
-        json!({ "state": state, "type": kind.to_lowercase(), "count": count })
-    };
-    let asked = if states.is_empty() { &STATES[..] } else { &states };
-    Ok(Json(
-        json!({ "appStatInfo": { "statItem": Vec::from_iter(asked.iter().copied().map(item)) } }),
-    ))
-}
-
-async fn find(call: &Call, search: &Search) -> Result<Vec<AppReport>> {
-    let (states, limit) = (states(search)?, search.limit.unwrap_or(usize::MAX));
-    let endings = items(&search.final_status).map(|it| one_of(it, &FINAL_STATUSES));
-    let endings = endings.collect::<Result<Vec<_>, _>>()?;
-    require(limit > 0, || "limit must be greater than 0".into())?;
-    let code = |state| AppState::from_str_name(&format!("APP_STATE_{state}")).unwrap_or_default();
-    let query = AppQuery {
-        kinds: items(&search.application_types).map(Into::into).collect(),
-        tags: items(&search.application_tags).map(Into::into).collect(),
-        states: states.iter().map(|state| code(state).into()).collect(),
-        name: search.name.clone(),
-        finished_from: search.finished_time_begin,
-        finished_until: search.finished_time_end,
-        ..AppQuery::default()
-    };
-    let own_states = states.iter().flat_map(|&state| match state {
-        "FINISHED" => [State::Succeeded, State::Failed],
-        "FAILED" => [State::Failed; 2],
-        "KILLED" => [State::Killed; 2],
-        _ => [State::Waiting, State::Running],
-    });
-    let mut filter = AppFilter {
-        user: search.user.clone(),
-        queue: search.queue.clone(),
-        name: search.name.clone(),
-        states: own_states.map(Into::into).collect(),
-        since_ms: search.started_time_begin,
-        until_ms: search.started_time_end.map(|end| end.saturating_add(1)),
-        ..AppFilter::default()
-    };
-    let _turn = call.site.listings.acquire().await;
-    let (mut found, mut searched, mut page) = (Vec::new(), 0, limit.min(PAGE));
-    while found.len() < limit && searched < SEARCHED {
-        let apps = call.client.apps(filter.clone(), page).await?;
-        found.extend(apps.iter().map(|app| reports::app(call.site.ids, app)).filter(|app| {
-            let ending = bare(app.final_status().as_str_name());
-            query.admits(app) && (endings.is_empty() || endings.contains(&ending))
-        }));
-        let Some(last) = apps.get(page - 1) else { break };
-        (filter.before, searched, page) = (last.id, searched + page, PAGE);
-    }
-    found.truncate(limit);
-    Ok(found)
-}
-
-fn states(search: &Search) -> Result<Vec<&'static str>, Invalid> {
-    items(&search.state).chain(items(&search.states)).map(|state| one_of(state, &STATES)).collect()
-}
-
-fn one_of(word: &str, known: &[&'static str]) -> Result<&'static str, Invalid> {
-    let found = known.iter().find(|it| it.eq_ignore_ascii_case(word));
-    found.copied().ok_or_else(|| Invalid(format!("{word} is not one of {known:?}")))
-}
 
 impl Call {
     async fn app(&self, name: &str) -> Result<AppStatus> {
@@ -150,7 +44,7 @@ pub async fn one(call: Call, Path(app): Path<String>) -> Answer {
     Ok(Json(json!({ "app": describe(&call, &report) })))
 }
 
-fn describe(call: &Call, app: &AppReport) -> Value {
+pub fn describe(call: &Call, app: &AppReport) -> Value {
     let (id, usage) = (app.id.unwrap_or_default(), app.usage.clone().unwrap_or_default());
     let (page, (memory, vcores)) = (call.page_of(id.id as u64), size(&usage.used));
     json!({
@@ -182,7 +76,7 @@ fn describe(call: &Call, app: &AppReport) -> Value {
     })
 }
 
-/// `finished` is 0 until then.
+/// `finished` is 0 for what still runs.
 fn elapsed(started: i64, finished: i64) -> i64 {
     (if finished > 0 { finished } else { Now::real().unix_ms as i64 } - started).max(0)
 }

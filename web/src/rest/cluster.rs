@@ -7,14 +7,17 @@ use axum::{
 use clew_hadoop::{manager::reports, node::gateway_of, to_yarn, wire::NodeId};
 use clew_proto::{
     VERSION,
-    limits::require,
     v1::{NodeStatus, QueueStatus},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, bare, items, not_found, resource, size};
-use crate::amounts::{amounts, share};
+use super::{Answer, Call, bare, not_found, resource, size, some_of};
+use crate::{
+    amounts::{amounts, share},
+    problem::Result,
+    readings::Nodes,
+};
 
 /// The release whose API this follows.
 const HADOOP_VERSION: &str = "3.5.0";
@@ -140,27 +143,26 @@ fn queue(queues: &[QueueStatus], parent: &QueueStatus, root: &QueueStatus) -> Va
     info
 }
 
-pub async fn nodes(Call { site, client }: Call, Query(query): Query<NodeQuery>) -> Answer {
-    let states = Vec::from_iter(items(&query.states).map(str::to_uppercase));
-    for state in &states {
-        require(NODE_STATES.contains(&&**state), || {
-            format!("{state} is not one of {NODE_STATES:?}")
-        })?;
-    }
-    client.cluster().await?;
-    let all = site.readings.nodes(&client).await?;
+pub async fn nodes(call: Call, Query(query): Query<NodeQuery>) -> Answer {
+    let states = some_of(&query.states, &NODE_STATES)?;
+    let all = all_nodes(&call).await?;
     let wanted = |node: &Value| states.is_empty() || states.iter().any(|it| node["state"] == *it);
     Ok(Json(
         json!({ "nodes": { "node": Vec::from_iter(all.iter().map(describe).filter(wanted)) } }),
     ))
 }
 
-pub async fn node(Call { site, client }: Call, Path(id): Path<String>) -> Answer {
-    client.cluster().await?;
-    let all = site.readings.nodes(&client).await?;
+pub async fn node(call: Call, Path(id): Path<String>) -> Answer {
+    let all = all_nodes(&call).await?;
     let found = all.iter().find(|node| node.name == id || node_id(node).to_string() == id);
     let found = found.ok_or_else(|| not_found(format!("there is no node {id:?}")))?;
     Ok(Json(json!({ "node": describe(found) })))
+}
+
+async fn all_nodes(Call { site, client }: &Call) -> Result<Nodes> {
+    // The list may be another user's, so this call is what refuses a revoked token.
+    client.cluster().await?;
+    site.readings.nodes(client).await
 }
 
 /// With the port of its Hadoop gateway, or else of its agent: REST lists every node.

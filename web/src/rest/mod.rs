@@ -4,6 +4,7 @@
 mod apps;
 mod cluster;
 mod field;
+mod search;
 mod submit;
 
 use axum::{
@@ -17,7 +18,7 @@ use axum::{
 };
 use clew_client::Client;
 use clew_hadoop::wire::Resource;
-use clew_proto::AppId;
+use clew_proto::{AppId, limits::Invalid};
 use serde_json::{Value, json};
 
 use crate::{
@@ -45,8 +46,8 @@ pub fn routes() -> Router<Shared> {
         .route("/scheduler", get(cluster::scheduler))
         .route("/nodes", get(cluster::nodes))
         .route("/nodes/{node}", get(cluster::node))
-        .route("/appstatistics", get(apps::statistics))
-        .route("/apps", get(apps::list).post(submit::submit))
+        .route("/appstatistics", get(search::statistics))
+        .route("/apps", get(search::list).post(submit::submit))
         .route("/apps/new-application", post(submit::reserve))
         .route("/apps/{app}", get(apps::one))
         .route("/apps/{app}/state", get(apps::state).put(apps::kill))
@@ -106,6 +107,19 @@ fn not_found(message: impl Into<String>) -> Problem {
 /// The items of a parameter that lists several.
 fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The values of `known` that a parameter lists, each once and in whatever case.
+fn some_of(list: &str, known: &[&'static str]) -> Result<Vec<&'static str>> {
+    let mut chosen = Vec::new();
+    for item in items(list) {
+        let value = known.iter().find(|value| value.eq_ignore_ascii_case(item));
+        let value = *value.ok_or_else(|| Invalid(format!("{item} is not one of {known:?}")))?;
+        if !chosen.contains(&value) {
+            chosen.push(value);
+        }
+    }
+    Ok(chosen)
 }
 
 /// A value of one of YARN's enums, without the prefix that protobuf needs.
