@@ -86,7 +86,7 @@ fn bad_requests_are_refused_and_floods_of_output_are_cut() {
     assert!(log.contains(r"\n1000000\n") && log.len() < 5 << 20, "{} bytes", log.len());
 }
 
-/// As a page does, at 200.
+/// A page's log does the same, with a limit of 200 nodes.
 #[tokio::test]
 async fn a_narrowed_follower_reads_only_so_many_nodes_and_the_named_ones() {
     let site = Site::start("--nodes 3");

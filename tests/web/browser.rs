@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::http::curl;
 
-pub const TAB: &str = "\u{e004}";
+const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 
 pub struct Browser {

@@ -8,3 +8,6 @@ mod pages;
 mod proxy;
 mod rest;
 mod site;
+
+/// The top of the repository.
+const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");

@@ -4,9 +4,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use clew_test_support::{Running, wait_for};
 
-use crate::{http::curl, site::Site};
-
-const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+use crate::{TOP, http::curl, site::Site};
 
 fn promtool(arguments: &str) {
     let mut shell = Command::new("sh");

@@ -5,11 +5,10 @@ use std::process::Command;
 use clew_test_support::{Clew, Running};
 
 use crate::{
+    TOP,
     http::curl,
     site::{ADMIN, Site},
 };
-
-const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
 #[ignore = "needs yarn-api-client"]
