@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Page, page, parts::*};
 use crate::{
     Shared,
-    readings::{amounts, share},
+    amounts::{amounts, share},
     visitor::Visitor,
 };
 
@@ -47,7 +47,7 @@ pub async fn list(
     let cluster = visitor.client.cluster().await?;
     let (nodes, wanted) = (site.readings.nodes(&visitor.client).await?, text.trim().to_lowercase());
     let has = |text: &str| wanted.is_empty() || text.to_lowercase().contains(&wanted);
-    let found = nodes.from(from).iter().filter(|node| {
+    let found = nodes.starting_at(from).iter().filter(|node| {
         (state.is_empty() || state == group(node))
             && (has(&node.name) || has(&node.rack) || labels(node).any(|label| has(&label)))
     });
@@ -64,9 +64,7 @@ pub async fn list(
         }
         section.card {
             header {
-                nav.choices aria-label="State" {
-                    @for (value, label) in GROUPS { (choice(label, href(value, ""), value == state)) }
-                }
+                (choices("State", GROUPS, Some(state), |state| href(state, "")))
                 form action="/nodes" role="search" {
                     input type="hidden" name="state" value=(state);
                     input type="search" name="text" value=(text) placeholder="Name, rack or label" aria-label="Name, rack or label";
@@ -75,12 +73,10 @@ pub async fn list(
             @if found.is_empty() { (empty("No node matches.")) } @else {
                 (table(&headings, html! { @for node in found.iter().take(ROWS) { (row(node)) } }))
             }
-            @if !from.is_empty() || found.len() > ROWS {
-                footer.pager {
-                    @if !from.is_empty() { a.button href=(href(state, "")) { "First" } }
-                    @if let Some(next) = found.get(ROWS) { a.button href=(href(state, &next.name)) { "Next" } }
-                }
-            }
+            (pager([
+                ("First", (!from.is_empty()).then(|| href(state, ""))),
+                ("Next", found.get(ROWS).map(|next| href(state, &next.name))),
+            ]))
         }
     })
 }
