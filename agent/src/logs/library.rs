@@ -1,4 +1,6 @@
 //! Whose logs the node has, which of them may still grow, and who is reading them.
+//!
+//! The logs of thousands of ended apps are kept, so such an app costs only its entry in `Owners`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,6 +10,7 @@ use std::{
 };
 
 use clew_launcher::layout;
+use clew_net::{Seat, Seats};
 use clew_proto::{AppId, ContainerId};
 use tokio::sync::Notify;
 use tonic::Status;
@@ -22,6 +25,7 @@ pub(crate) struct Library(Arc<Shared>);
 
 struct Shared {
     node_dir: PathBuf,
+    readers: Seats,
     state: Mutex<State>,
     /// Wakes retention.
     sweep: Notify,
@@ -29,15 +33,22 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    apps: BTreeMap<AppId, Shelf>,
-    readers: BTreeMap<String, usize>,
-    retired: Vec<(AppId, String)>,
+    owners: Owners,
+    /// An app is here only while it has a live container or a reader. A reader may come before
+    /// the first container, and so before the owner is known.
+    in_use: BTreeMap<AppId, Shelf>,
+    retired: Vec<AppId>,
+}
+
+/// The user of each app that has had a container here. A user's apps share one copy of the name.
+#[derive(Default)]
+struct Owners {
+    by_app: BTreeMap<AppId, Arc<str>>,
+    names: BTreeSet<Arc<str>>,
 }
 
 #[derive(Default)]
 struct Shelf {
-    /// Unknown while readers wait for the app's first container.
-    owner: Option<String>,
     live: Arc<BTreeSet<ContainerId>>,
     watches: BTreeMap<StreamId, Watch>,
 }
@@ -61,7 +72,7 @@ pub(super) struct Changes {
 /// One call of `ReadLogs`, counted against its user for as long as it lasts.
 pub(super) struct Card {
     library: Library,
-    user: String,
+    _seat: Seat,
     stream: StreamId,
     app: Option<AppId>,
     bell: Arc<Notify>,
@@ -69,16 +80,16 @@ pub(super) struct Card {
 
 impl Library {
     pub fn new(node_dir: &Path) -> Self {
-        let node_dir = node_dir.to_owned();
-        Self(Arc::new(Shared { node_dir, state: Mutex::default(), sweep: Notify::new() }))
+        let (node_dir, (readers, state, sweep)) = (node_dir.to_owned(), Default::default());
+        Self(Arc::new(Shared { node_dir, readers, state, sweep }))
     }
 
     pub fn opened(&self, identity: Identity, user: &str) {
         let mut state = self.state();
-        let shelf = state.apps.entry(identity.app).or_default();
+        let is_new = state.owners.set(identity.app, user);
+        let shelf = state.in_use.entry(identity.app).or_default();
         Arc::make_mut(&mut shelf.live).insert(identity.container);
-        if shelf.owner.as_deref() != Some(user) {
-            shelf.owner = Some(user.to_owned());
+        if is_new {
             shelf.watches.values().for_each(|watch| watch.bell.notify_one());
         }
     }
@@ -94,78 +105,69 @@ impl Library {
     }
 
     pub fn closed(&self, identity: Identity) {
-        if let Some(shelf) = self.state().apps.get_mut(&identity.app) {
+        self.state().leave(identity.app, |shelf| {
             Arc::make_mut(&mut shelf.live).remove(&identity.container);
-        }
+        });
         // A record that it left unfinished is now known to be torn.
         self.grew(identity);
     }
 
     pub fn retire(&self, app: AppId) {
-        let mut state = self.state();
-        let owner = state.apps.get(&app).and_then(|shelf| shelf.owner.clone());
-        state.retired.extend(owner.map(|owner| (app, owner)));
+        self.state().retired.push(app);
         self.0.sweep.notify_one();
     }
 
     fn ring(&self, identity: Identity, note: impl Fn(&mut Changes)) {
         let mut state = self.state();
-        let Some(shelf) = state.apps.get_mut(&identity.app) else { return };
+        let Some(shelf) = state.in_use.get_mut(&identity.app) else { return };
         for watch in shelf.watches.values_mut().filter(|watch| watch.masters == identity.master) {
             note(&mut watch.changes);
             watch.bell.notify_one();
         }
     }
 
-    /// The owner of an app that has been on this node, and its directory.
-    pub fn shelf_of(&self, app: AppId) -> Option<(String, PathBuf)> {
-        let owner = self.state().apps.get(&app)?.owner.clone()?;
-        Some((owner.clone(), self.dir(app, &owner)))
+    /// The owner of an app that has been on this node, and the directory of its logs.
+    pub fn find(&self, app: AppId) -> Option<(String, PathBuf)> {
+        let owner = self.state().owners.by_app.get(&app)?.to_string();
+        let dir = layout::app_logs(&self.0.node_dir, app, &owner);
+        Some((owner, dir))
     }
 
     pub(super) fn root(&self) -> PathBuf {
         layout::logs(&self.0.node_dir)
     }
 
-    pub(super) fn dir(&self, app: AppId, owner: &str) -> PathBuf {
-        layout::app_logs(&self.0.node_dir, app, owner)
-    }
-
     /// Lists logs that were found on disk.
     pub(super) fn shelve(&self, app: AppId, owner: &str) {
-        self.state().apps.entry(app).or_default().owner = Some(owner.to_owned());
+        self.state().owners.set(app, owner);
     }
 
     /// Unlists an app whose logs are to be deleted. False if they are being read or written.
     pub(super) fn withdraw(&self, app: AppId) -> bool {
         let mut state = self.state();
-        let idle = |shelf: &Shelf| shelf.live.is_empty() && shelf.watches.is_empty();
-        let unused = state.apps.get(&app).is_none_or(idle);
+        let unused = !state.in_use.contains_key(&app);
         if unused {
-            state.apps.remove(&app);
+            state.owners.remove(app);
         }
         unused
     }
 
-    pub(super) fn take_retired(&self) -> Vec<(AppId, String)> {
+    pub(super) fn take_retired(&self) -> Vec<AppId> {
         mem::take(&mut self.state().retired)
     }
 
-    /// Waits for an app to be retired, or for one to lose its last reader.
+    /// Waits for an app to be retired, or for a reader to leave one unused.
     pub(super) async fn sweep_wanted(&self) {
         self.0.sweep.notified().await;
     }
 
     pub(super) fn admit(&self, user: &str, stream: StreamId) -> Result<Card, Status> {
-        let mut state = self.state();
-        let count = state.readers.entry(user.to_owned()).or_default();
-        if *count == READERS_PER_USER {
-            let problem = format!("{user} is reading logs on this node {count} times already");
-            return Err(Status::resource_exhausted(problem));
-        }
-        *count += 1;
-        let (library, user) = (self.clone(), user.to_owned());
-        Ok(Card { library, user, stream, app: None, bell: Arc::default() })
+        let _seat = self.0.readers.take(user.to_owned(), READERS_PER_USER).ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "{user} is reading logs on this node {READERS_PER_USER} times already"
+            ))
+        })?;
+        Ok(Card { library: self.clone(), _seat, stream, app: None, bell: Arc::default() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -173,11 +175,45 @@ impl Library {
     }
 }
 
+impl State {
+    /// Takes a container or a reader off the app's shelf. Says whether it was the last of either.
+    fn leave(&mut self, app: AppId, remove: impl FnOnce(&mut Shelf)) -> bool {
+        let Some(shelf) = self.in_use.get_mut(&app) else { return false };
+        remove(shelf);
+        let unused = shelf.live.is_empty() && shelf.watches.is_empty();
+        if unused {
+            self.in_use.remove(&app);
+        }
+        unused
+    }
+}
+
+impl Owners {
+    /// False if that was known.
+    fn set(&mut self, app: AppId, owner: &str) -> bool {
+        if self.by_app.get(&app).is_some_and(|known| **known == *owner) {
+            return false;
+        }
+        self.remove(app);
+        let name = self.names.get(owner).cloned().unwrap_or_else(|| owner.into());
+        self.names.insert(Arc::clone(&name));
+        self.by_app.insert(app, name);
+        true
+    }
+
+    fn remove(&mut self, app: AppId) {
+        // If this copy and that in `names` are the only two, the user has no other app.
+        if let Some(name) = self.by_app.remove(&app).filter(|name| Arc::strong_count(name) == 2) {
+            self.names.remove(&name);
+        }
+    }
+}
+
 impl Card {
     pub fn watch(&mut self, app: AppId, masters: bool) {
         let changes = Changes { relist: true, ..Changes::default() };
         let watch = Watch { masters, changes, bell: Arc::clone(&self.bell) };
-        self.library.state().apps.entry(app).or_default().watches.insert(self.stream, watch);
+        self.library.state().in_use.entry(app).or_default().watches.insert(self.stream, watch);
         self.app = Some(app);
     }
 
@@ -186,10 +222,8 @@ impl Card {
     }
 
     /// The watched app's owner and its log directory, once it has had a container here.
-    pub fn shelf(&self) -> Option<(String, PathBuf)> {
-        let owner = self.library.state().apps.get(&self.app?)?.owner.clone()?;
-        let dir = self.library.dir(self.app?, &owner);
-        Some((owner, dir))
+    pub fn find(&self) -> Option<(String, PathBuf)> {
+        self.library.find(self.app?)
     }
 
     pub async fn changed(&self) {
@@ -203,7 +237,7 @@ impl Card {
 
     pub fn take_changes(&self) -> Changes {
         let mut state = self.library.state();
-        let shelf = self.app.and_then(|app| state.apps.get_mut(&app));
+        let shelf = self.app.and_then(|app| state.in_use.get_mut(&app));
         let shelf = shelf.expect("a shelf that is watched stays");
         let watch = shelf.watches.get_mut(&self.stream).expect("only the card removes its watch");
         Changes { live: Arc::clone(&shelf.live), ..mem::take(&mut watch.changes) }
@@ -212,16 +246,37 @@ impl Card {
 
 impl Drop for Card {
     fn drop(&mut self) {
-        let mut state = self.library.state();
-        state.readers.entry(mem::take(&mut self.user)).and_modify(|count| *count -= 1);
-        state.readers.retain(|_, count| *count > 0);
         let Some(app) = self.app else { return };
-        let shelf = state.apps.entry(app).or_default();
-        shelf.watches.remove(&self.stream);
-        match (&shelf.owner, shelf.watches.is_empty()) {
-            (None, true) => drop(state.apps.remove(&app)),
-            (Some(_), true) => self.library.0.sweep.notify_one(),
-            (_, false) => {}
+        if self.library.state().leave(app, |shelf| drop(shelf.watches.remove(&self.stream))) {
+            self.library.0.sweep.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unused_app_keeps_only_a_share_of_its_owners_name() {
+        let (library, apps) = (Library::new(Path::new("/node")), [1, 2, 3].map(AppId));
+        for app in apps {
+            let identity = Identity { app, container: ContainerId(app.0), master: false };
+            let mut card = library.admit("reader", StreamId(app.0)).unwrap();
+            card.watch(app, false);
+            library.opened(identity, "owner");
+            // The container or the reader may be the last to go.
+            let reader = (app == apps[0]).then_some(card);
+            assert!(!library.withdraw(app));
+            library.closed(identity);
+            drop(reader);
+            assert!(library.state().in_use.is_empty());
+        }
+        assert_eq!(library.state().owners.names.first().map(Arc::strong_count), Some(4));
+        for app in apps {
+            assert_eq!(library.find(app).unwrap().0, "owner");
+            assert!(library.withdraw(app) && library.find(app).is_none());
+        }
+        assert!(library.state().owners.names.is_empty());
     }
 }

@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -28,18 +28,18 @@ pub(crate) struct Retention {
     library: Library,
     settings: LogSettings,
     /// Ended apps that are yet to be measured.
-    found: Vec<(AppId, String)>,
+    found: Vec<AppId>,
+    /// With the bytes that each takes on disk.
     kept: BTreeMap<Ended, u64>,
     /// Ended apps that printed nothing. They stay listed only while they have a reader.
     silent: BTreeSet<AppId>,
     bytes: u64,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ended {
     at: SystemTime,
     app: AppId,
-    dir: PathBuf,
 }
 
 impl Retention {
@@ -54,7 +54,7 @@ impl Retention {
             };
             library.shelve(app, owner);
             if entry.path().join(ENDED).exists() {
-                found.push((app, owner.to_owned()));
+                found.push(app);
             } else {
                 running.push(app);
             }
@@ -79,8 +79,8 @@ impl Retention {
 
     fn sweep(&mut self, now: SystemTime) {
         self.found.append(&mut self.library.take_retired());
-        while let Some((app, owner)) = self.found.pop() {
-            self.keep(app, self.library.dir(app, &owner), now);
+        while let Some(app) = self.found.pop() {
+            self.keep(app, now);
         }
         self.silent.retain(|&app| !self.library.withdraw(app));
 
@@ -90,21 +90,25 @@ impl Retention {
             if !crowded && !self.time_left(ended, now).is_zero() {
                 break;
             }
+            let dir = self.library.find(ended.app).map(|(_, dir)| dir);
             // Logs that are being read stay until their last reader leaves.
             if self.library.withdraw(ended.app) {
                 (apps, self.bytes) = (apps - 1, self.bytes - bytes);
-                doomed.push(ended.clone());
+                doomed.push((*ended, dir));
             }
         }
-        for ended in doomed {
+        for (ended, dir) in doomed {
             self.kept.remove(&ended);
-            if let Err(error) = if_present(fs::remove_dir_all(&ended.dir)) {
-                warn!("cannot delete {}: {error}", ended.dir.display());
+            if let Some(dir) = dir
+                && let Err(error) = if_present(fs::remove_dir_all(&dir))
+            {
+                warn!("cannot delete {}: {error}", dir.display());
             }
         }
     }
 
-    fn keep(&mut self, app: AppId, dir: PathBuf, now: SystemTime) {
+    fn keep(&mut self, app: AppId, now: SystemTime) {
+        let Some((_, dir)) = self.library.find(app) else { return };
         if let Err(error) = if_present(fs::remove_dir_all(layout::kept(&dir))) {
             warn!("cannot delete what app {app} had kept: {error}");
         }
@@ -116,10 +120,11 @@ impl Retention {
                 0
             }
         };
+        self.silent.remove(&app);
         // A full disk may refuse the mark, and that is no reason to keep the logs for ever.
         let at = mark_ended(&dir).unwrap_or(now);
         self.bytes += bytes;
-        self.bytes -= self.kept.insert(Ended { at, app, dir }, bytes).unwrap_or(0);
+        self.bytes -= self.kept.insert(Ended { at, app }, bytes).unwrap_or(0);
     }
 
     fn time_left(&self, ended: &Ended, now: SystemTime) -> Duration {

@@ -83,11 +83,11 @@ impl Visit {
     }
 
     fn permitted_dir(&self, app: AppId) -> Result<Option<PathBuf>, Status> {
-        match self.card.shelf() {
+        match self.card.find() {
             Some((owner, _)) if !self.caller.acts_for(&owner) => Err(Status::permission_denied(
                 format!("only its owner or an admin may read the logs of app {app}"),
             )),
-            shelf => Ok(shelf.map(|(_, dir)| dir)),
+            found => Ok(found.map(|(_, dir)| dir)),
         }
     }
 

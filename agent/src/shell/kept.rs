@@ -22,17 +22,17 @@ pub(super) struct KeptService {
 impl Kept for KeptService {
     async fn read_kept(&self, call: Request<KeptRequest>) -> Result<Response<KeptAnswer>, Status> {
         let (origin, request) = (Origin::of(&call), call.into_inner());
-        let (owner, dir) = self.library.shelf_of(AppId(request.app)).unwrap_or_default();
-        let pieces = match owner.as_str() {
-            "" => Vec::new(),
-            _ => blocking(move || read_all(&dir, &request)).await.map_err(|error| {
-                Status::unavailable(format!("the node cannot read what it keeps: {error}"))
-            })?,
-        };
-        if pieces.is_empty() {
+        let refuse = || {
             let refusal = Status::permission_denied("no such file is kept under this secret");
             self.gate.record(&origin, "", "read a kept file", &refusal);
-            return Err(refusal);
+            refusal
+        };
+        let (owner, dir) = self.library.find(AppId(request.app)).ok_or_else(refuse)?;
+        let pieces = blocking(move || read_all(&dir, &request)).await.map_err(|error| {
+            Status::unavailable(format!("the node cannot read what it keeps: {error}"))
+        })?;
+        if pieces.is_empty() {
+            return Err(refuse());
         }
         self.gate.seat(&origin, &format!("the tasks of user {owner}"))?;
         Ok(Response::new(KeptAnswer { pieces }))

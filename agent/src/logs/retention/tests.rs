@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use clew_config::Size;
 use tempfile::TempDir;
 
