@@ -26,7 +26,7 @@ impl Node {
         match event {
             Event::Held(held) => {
                 if let Launcher::Awaited(listed) = &mut self.launcher {
-                    listed.push(held);
+                    list(listed, held);
                 }
             }
             Event::Hello(hello) => self.catch_up(hello),
@@ -124,6 +124,22 @@ impl Node {
     fn log_grew(&mut self, id: ContainerId) {
         let identity = self.containers.get(&id).map(|container| container.identity());
         self.effects.extend(identity.map(Effect::LogGrew));
+    }
+}
+
+/// Adds a container to the list, or the next part of its ledger to the last one.
+fn list(listed: &mut Vec<Held>, mut held: Held) {
+    if let Some(part) = &mut held.container
+        && let Some(last) = listed.last_mut().and_then(|last| last.container.as_mut())
+        && last.container == part.container
+    {
+        let (whole, more) =
+            (last.ledger.get_or_insert_default(), part.ledger.get_or_insert_default());
+        whole.outcomes.append(&mut more.outcomes);
+        whole.unfinished.append(&mut more.unfinished);
+        last.end = part.end.take();
+    } else {
+        listed.push(held);
     }
 }
 

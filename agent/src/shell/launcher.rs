@@ -36,8 +36,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// After failing to start another.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
-/// Room for a full ledger in which every task failed with a long message.
-const FRAME_BYTES: usize = 1 << 30;
+/// Far above the largest event, as the launcher sends a long ledger in parts.
+const FRAME_BYTES: usize = 64 << 20;
 
 /// Gathers orders, so that a batch of them costs one write.
 pub(super) struct Outbox {

@@ -36,6 +36,25 @@ fn a1_a_restart_adopts_what_runs_and_reports_what_ended_in_the_gap() {
 }
 
 #[test]
+fn a_restart_keeps_every_outcome_of_a_ledger_that_comes_in_parts() {
+    let part = |first_outcome, end, unfinished: &[u64]| {
+        let outcomes = (first_outcome..end).map(|index| outcome(index, Exit::exited(0))).collect();
+        TaskLedger { first_outcome, outcomes, unfinished: unfinished.into() }
+    };
+    let ended = |ledger| ContainerUpdate { end: Some(preempted()), ..held(grant(2), ledger) };
+    let parts = vec![
+        held(grant(1), part(5, 7, &[])),
+        held(grant(1), part(7, 9, &[])),
+        held(grant(1), part(9, 10, &[10, 11])),
+        held(grant(2), part(0, 2, &[])),
+        ended(part(2, 3, &[])),
+    ];
+    let mut rig = Rig::cold(&[]);
+    rig.greet(EPOCH, parts);
+    assert_eq!(rig.snapshot(), [held(grant(1), part(5, 10, &[10, 11])), ended(part(0, 3, &[]))]);
+}
+
+#[test]
 fn a4_a_launcher_that_died_takes_its_containers_with_it() {
     let mut rig = Rig::new();
     rig.launch(&grant(1));
