@@ -19,7 +19,7 @@ use crate::{
     accounts::Accounts,
     files::Cache,
     logs::Library,
-    node::{Effect, Event, Node, Prepared, StreamId},
+    node::{Effect, Errand, Event, Node, Prepared, StreamId},
 };
 
 /// An event, or the sending side of a new connection, which comes ahead of that connection's events.
@@ -29,6 +29,8 @@ pub(super) enum Input {
     Launcher(launcher::Outbox),
     Leader(LeaderLine),
     Master(StreamId, MasterLine),
+    /// One input, so that a caller who gives up half way leaves no line behind.
+    Errand(Errand, MasterLine),
     Census(oneshot::Sender<NodeCensus>),
 }
 
@@ -108,6 +110,13 @@ impl Shell {
             Input::Launcher(outbox) => self.launcher = Some(outbox),
             Input::Leader(line) => self.leader = Some(line),
             Input::Master(stream, line) => drop(self.masters.insert(stream, line)),
+            Input::Errand(errand, line) => {
+                let stream = Inbox::next_stream();
+                self.masters.insert(stream, line);
+                self.node.handle(now, Event::Errand { stream, errand });
+                self.act(now);
+                self.masters.remove(&stream);
+            }
             Input::Census(answer) => drop(answer.send(self.node.census())),
             Input::Event(event) => {
                 if let Event::MasterLost(stream) = event {

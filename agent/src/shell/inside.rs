@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use super::{Inbox, Input};
-use crate::node::{Errand, Event};
+use crate::node::Errand;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -27,10 +27,8 @@ pub struct Inside {
 impl Inside {
     pub async fn errand(&self, errand: Errand) -> Result<Vec<ContainerUpdate>, Status> {
         // One place for the answer, and one that the shell keeps for a refusal.
-        let (stream, (line, mut answer)) = (Inbox::next_stream(), mpsc::channel(2));
-        self.inbox.input(Input::Master(stream, line)).await;
-        self.inbox.send(Event::Errand { stream, errand }).await;
-        self.inbox.send(Event::MasterLost(stream)).await;
+        let (line, mut answer) = mpsc::channel(2);
+        self.inbox.input(Input::Errand(errand, line)).await;
         let stopping = || Err(Status::unavailable("the NodeManager is stopping"));
         Ok(answer.recv().await.unwrap_or_else(stopping)?.containers)
     }
