@@ -34,6 +34,7 @@ pub(super) async fn attend(trust: Trust, inbox: Inbox) -> Result<(), Error> {
         let began = Instant::now();
         let result = leader.call(PATIENCE, |link| join(link, &trust, &inbox, &welcomed)).await;
         leader.forget();
+        let had_joined = result.is_ok();
         let problem = match result {
             Ok(broken) => format!("lost the ResourceManager: {}", describe(&broken)),
             Err(status) if is_transient(&status) => {
@@ -47,7 +48,8 @@ pub(super) async fn attend(trust: Trust, inbox: Inbox) -> Result<(), Error> {
                 Error::Refused(describe(&status)).to_string()
             }
         };
-        if problem != last_problem {
+        // Each loss is news, but not each vain try after it.
+        if had_joined || problem != last_problem {
             warn!("{problem}");
             last_problem = problem;
         }
