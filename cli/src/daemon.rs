@@ -25,13 +25,11 @@ use serde::de::DeserializeOwned;
 use signal_hook::consts::SIGHUP;
 
 use crate::{
-    Code,
-    beside::start_all,
-    hadoop,
+    Code, beside,
     host::{self, notify},
     private::{LIFELINE, PidFile},
     signals::Interrupts,
-    view, web,
+    view,
 };
 
 #[derive(clap::Args)]
@@ -74,9 +72,8 @@ pub async fn resourcemanager(args: Args) -> Result<Code> {
     let (mut requests, mut reload) = (Requests::catch()?, false);
     let ready = || daemon.announce(&[Ready, Status("serving")]);
     let stop = async { reload = requests.next(&daemon, load).await };
-    let hadoop = hadoop::at_resourcemanager(&config)?;
-    let servers = [hadoop, web::at_resourcemanager(&config)?];
-    daemon.watched(clew_rm::run(config, start_all(servers), ready, stop)).await?;
+    let beside = beside::at_resourcemanager(&config)?;
+    daemon.watched(clew_rm::run(config, beside, ready, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }
 
@@ -112,8 +109,7 @@ pub async fn nodemanager(args: Args) -> Result<Code> {
     };
     let launcher = daemon.command("launcher");
     let launcher = [launcher.get_program()].into_iter().chain(launcher.get_args()).map(Into::into);
-    let hadoop = hadoop::at_node(&mut config)?;
-    let beside = start_all([hadoop, web::at_node(&config)?]);
+    let beside = beside::at_node(&mut config)?;
     daemon.watched(clew_agent::run(config, launcher.collect(), beside, joined, stop)).await?;
     daemon.end(reload && !requests.stop.any_came())
 }

@@ -1,22 +1,17 @@
-//! `clew hadoop-env`, and the gateways beside the daemons.
+//! `clew hadoop-env`.
 
 use std::{
-    env, fs,
-    net::SocketAddr,
+    env,
     path::{self, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use clew_client::{Client, ClientConfig};
-use clew_hadoop::{Ids, manager, node, site};
+use clew_hadoop::{Ids, site};
 use clew_proto::{Now, Span, plural};
 
-use crate::{
-    Code,
-    beside::{Beside, Start},
-    view,
-};
+use crate::{Code, view};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,28 +50,4 @@ pub async fn main(args: Args) -> Result<Code> {
     let variables = [(site::CONF_DIR, &conf), ("YARN_CONF_DIR", &conf), (site::TOKEN_FILE, &token)];
     view::print(&variables.map(|(name, path)| view::export(name, path)).concat())?;
     Ok(0)
-}
-
-/// Opens the port, if the config asks for it, and gives what starts the gateway.
-pub fn at_resourcemanager(config: &clew_rm::Config) -> Result<Option<Start<clew_rm::Inside>>> {
-    let Some(hadoop) = config.hadoop.clone() else { return Ok(None) };
-    let (beside, dir) = (Beside::new()?, path::absolute(config.dir.join("hadoop"))?);
-    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
-    let listener = beside.listen(SocketAddr::new(config.listen.ip(), hadoop.port))?;
-    Ok(Some(Box::new(move |inside| {
-        beside.start(async move { manager::serve(listener, inside, hadoop, &dir).await })
-    })))
-}
-
-/// Likewise. It gives the node the label by which Hadoop's containers find it.
-pub fn at_node(config: &mut clew_agent::Config) -> Result<Option<Start<clew_agent::Inside>>> {
-    let Some(hadoop) = config.hadoop.clone() else { return Ok(None) };
-    config.labels.insert(node::LABEL.into(), hadoop.gateway_port.to_string());
-    let beside = Beside::new()?;
-    let listen = |port| beside.listen(SocketAddr::new(config.listen.ip(), port));
-    let listeners = [listen(hadoop.gateway_port)?, listen(hadoop.shuffle_port)?];
-    Ok(Some(Box::new(move |inside| match node::start(listeners, inside, hadoop) {
-        Ok(services) => beside.start(services),
-        Err(error) => tracing::error!("cannot serve Hadoop's containers: {error}"),
-    })))
 }
