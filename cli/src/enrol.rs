@@ -26,7 +26,7 @@ use prost::Message;
 use tokio::{net::TcpStream, time::timeout};
 
 use self::site::Site;
-use crate::{Code, token, view};
+use crate::{Code, host::place, token, view};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const TOKEN_BYTES: u64 = 4096;
@@ -146,11 +146,7 @@ pub async fn join(args: JoinArgs) -> Result<Code> {
     Credentials::install(&site.node_credentials(), &files, &node_key)?;
     if let Some(files) = &enrolled.resourcemanager {
         Credentials::install(&site.resourcemanager_credentials(), files, &manager_key)?;
-        site::write(
-            &site.resourcemanager_credentials().join(clew_rm::STORE_MARK_FILE),
-            &[],
-            0o600,
-        )?;
+        place(&site.resourcemanager_credentials().join(clew_rm::STORE_MARK_FILE), &[], 0o600)?;
         configs::write_resourcemanager(&site, &host, &enrolled.shared_config)?;
     }
     // This host may know the ResourceManager by another name than the cluster does.
@@ -228,11 +224,7 @@ fn found(site: &Site, host: &Host, authority: &Authority) -> Result<JoinToken> {
         ..Member::default()
     };
     let founding = Founding { host: Some(host), token: Some(token) }.encode_to_vec();
-    site::write(
-        &site.resourcemanager_credentials().join(clew_rm::FOUNDING_FILE),
-        &founding,
-        0o600,
-    )?;
+    place(&site.resourcemanager_credentials().join(clew_rm::FOUNDING_FILE), &founding, 0o600)?;
     Ok(JoinToken::new(&authority.certificate(), signed)?)
 }
 

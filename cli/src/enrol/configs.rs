@@ -10,14 +10,15 @@ use toml::Value;
 
 use super::{
     Host,
-    site::{NODE, RESOURCEMANAGER, SOCKET, Site},
+    site::{SOCKET, Site},
 };
+use crate::host::{NODE_DIR, RESOURCEMANAGER_DIR};
 
 const WEB_PORT: u16 = 7480;
 
 /// `shared` is the TOML of the tables that all ResourceManagers have alike.
 pub fn write_resourcemanager(site: &Site, host: &Host, shared: &str) -> Result<()> {
-    let (dir, credentials) = (site.path(RESOURCEMANAGER), site.resourcemanager_credentials());
+    let (dir, credentials) = (site.path(RESOURCEMANAGER_DIR), site.resourcemanager_credentials());
     let (dir, credentials) = (quote(&dir), quote(&credentials));
     let listen = SocketAddr::new(host.listen, host.resourcemanager_port);
     let advertise = &host.resourcemanager;
@@ -55,7 +56,7 @@ web.listen = "{web}"
 
 /// The node's own config, and that of its host's users.
 pub fn write_node(site: &Site, host: &Host, resourcemanagers: &[String], ca: &str) -> Result<()> {
-    let (dir, credentials) = (quote(&site.path(NODE)), quote(&site.node_credentials()));
+    let (dir, credentials) = (quote(&site.path(NODE_DIR)), quote(&site.node_credentials()));
     let (socket, resourcemanagers) =
         (quote(&site.path(SOCKET)), Value::from(resourcemanagers.to_vec()));
     let (listen, Host { name, node, .. }) = (SocketAddr::new(host.listen, host.node_port), host);

@@ -10,11 +10,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clew_net::{Authority, CA_FILE, Credentials, PrivateKey, Role};
 
-use crate::{host, view};
+use crate::{
+    host::{self, NODE_DIR, RESOURCEMANAGER_DIR, place},
+    view,
+};
 
 const CONFIGS: &str = "/etc/clew";
-pub const RESOURCEMANAGER: &str = "/var/lib/clew/resourcemanager";
-pub const NODE: &str = "/var/lib/clew/node";
 pub const SOCKET: &str = "/run/clew/agent.sock";
 const STATE: &str = "/var/lib/clew";
 /// Exists from the first try at an enrolment until one succeeds.
@@ -35,7 +36,7 @@ impl Site {
     }
 
     /// Whether this is the machine itself, whose daemons systemd runs.
-    pub fn is_host(&self) -> bool {
+    fn is_host(&self) -> bool {
         self.root.is_none()
     }
 
@@ -44,11 +45,11 @@ impl Site {
     }
 
     pub fn resourcemanager_credentials(&self) -> PathBuf {
-        self.path(RESOURCEMANAGER).join("credentials")
+        self.path(RESOURCEMANAGER_DIR).join("credentials")
     }
 
     pub fn node_credentials(&self) -> PathBuf {
-        self.path(NODE).join("credentials")
+        self.path(NODE_DIR).join("credentials")
     }
 
     /// Fails if the host has credentials under a CA that is not `ours`.
@@ -99,7 +100,7 @@ impl Site {
         let draft = self.path(DRAFTS).join(name).with_extension("key");
         let key =
             read(&draft)?.map_or_else(PrivateKey::generate, |pem| PrivateKey::from_pem(&pem))?;
-        write(&draft, key.pem().as_bytes(), 0o600).map(|()| key)
+        place(&draft, key.pem().as_bytes(), 0o600).map(|()| key)
     }
 
     /// Leaves alone a file that an admin wrote or changed, or that an earlier enrolment finished.
@@ -110,8 +111,8 @@ impl Site {
             view::notice(&format!("kept {} as it is", file.display()));
             return Ok(());
         }
-        write(&file, text.as_bytes(), 0o644)?;
-        write(&draft, text.as_bytes(), 0o600)
+        place(&file, text.as_bytes(), 0o644)?;
+        place(&draft, text.as_bytes(), 0o600)
     }
 
     /// After this the enrolment is durable, and is not taken up again.
@@ -124,18 +125,14 @@ impl Site {
 
     /// Under `--root`, the daemons are the caller's to start.
     pub fn start(&self, resourcemanager: bool) -> Result<()> {
-        match (self.is_host(), resourcemanager) {
-            (false, _) => Ok(()),
-            (true, false) => host::start(&[host::Role::Node]),
-            (true, true) => host::start(&[host::Role::ResourceManager, host::Role::Node]),
-        }
+        if self.is_host() { host::start(resourcemanager) } else { Ok(()) }
     }
 
     /// With modes that do not depend on the umask: every user reads the configs, and every job's
     /// user passes through the node's directory.
     fn make_dirs(&self) -> Result<()> {
         let socket_dir = SOCKET.rsplit_once('/').map(|(dir, _)| dir).filter(|_| !self.is_host());
-        let open = [CONFIGS, STATE, NODE].into_iter().chain(socket_dir).map(|dir| (dir, 0o755));
+        let open = [CONFIGS, STATE, NODE_DIR].into_iter().chain(socket_dir).map(|dir| (dir, 0o755));
         open.chain([(DRAFTS, 0o700)]).try_for_each(|(dir, mode)| {
             let dir = self.path(dir);
             fs::create_dir_all(&dir)
@@ -143,12 +140,6 @@ impl Site {
                 .with_context(|| format!("cannot make {}", dir.display()))
         })
     }
-}
-
-pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    clew_net::write_durably(path, content)
-        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn read(path: &Path) -> Result<Option<String>> {

@@ -1,10 +1,7 @@
 //! Putting the units in place, and starting them.
 
 use std::{
-    env,
-    fs::{self, Permissions},
-    io::Write,
-    os::unix::fs::PermissionsExt,
+    env, fs,
     path::Path,
     process::Command,
     thread,
@@ -14,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
 
-use super::notify::JOINED;
+use super::{NODE_DIR, RESOURCEMANAGER_DIR, notify::JOINED, place};
 
 const RESOURCEMANAGER: &str = "clew-resourcemanager.service";
 const NODEMANAGER: &str = "clew-nodemanager.service";
@@ -42,12 +39,6 @@ const FILES: [(&str, &str); 5] = [
 const JOINING: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    ResourceManager,
-    Node,
-}
-
 /// Makes the service users. If no package has placed the units, it places them under /usr/local,
 /// with a copy of this program: the services could not run one that is in somebody's home.
 pub fn prepare() -> Result<()> {
@@ -69,41 +60,25 @@ pub fn prepare() -> Result<()> {
     run("systemd-sysusers", &["clew.conf"]).map(drop)
 }
 
-/// Hands each role's files to its user, and starts it now and at each boot. Returns once all serve.
+/// Hands each daemon's files to its user, and starts it now and at each boot. Returns once all serve.
 /// Units that fail keep trying, so the admin has only the cause to mend.
-pub fn start(roles: &[Role]) -> Result<()> {
+pub fn start(resourcemanager: bool) -> Result<()> {
     let mut units = Vec::new();
-    if roles.contains(&Role::ResourceManager) {
-        run("chown", &["--recursive", "clew:", "/var/lib/clew/resourcemanager"])?;
+    if resourcemanager {
+        run("chown", &["--recursive", "clew:", RESOURCEMANAGER_DIR])?;
         units.push(RESOURCEMANAGER);
     }
-    if roles.contains(&Role::Node) {
-        // Not all that is under it: work directories are their users'.
-        run("chown", &["clew-node:", "/var/lib/clew/node"])?;
-        run("chown", &["--recursive", "clew-node:", "/var/lib/clew/node/credentials"])?;
-        units.extend([NODEMANAGER, LAUNCHER]);
-    }
+    // Not all that is under it: work directories are their users'.
+    run("chown", &["clew-node:", NODE_DIR])?;
+    run("chown", &["--recursive", "clew-node:", &format!("{NODE_DIR}/credentials")])?;
+    units.extend([NODEMANAGER, LAUNCHER]);
     systemctl(&[&["enable"], &units[..]].concat())?;
     for unit in units {
         // A host that joins again has new credentials, and may have containers.
         let verb = if unit == LAUNCHER { "start" } else { "restart" };
         systemctl(&[verb, unit]).map(drop).or_else(|_| failed(unit, "did not start"))?;
     }
-    if roles.contains(&Role::Node) { await_welcome() } else { Ok(()) }
-}
-
-/// By a rename, as the old file may be running.
-fn place(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let dir = path.parent().expect("it was joined to one");
-    let write = || {
-        fs::create_dir_all(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        file.write_all(content)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        anyhow::Ok(file.persist(path)?)
-    };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+    await_welcome()
 }
 
 fn await_welcome() -> Result<()> {
