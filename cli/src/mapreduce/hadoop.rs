@@ -3,10 +3,8 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail};
+use clap::{Args, Command};
 
-/// Those of clew's own options that take no value.
-const SWITCHES: [&str; 7] =
-    ["--local", "--detach", "--total-order", "--concatenate", "--label", "--quiet", "--help"];
 const REFUSED: [&str; 9] = [
     "-io",
     "-inputreader",
@@ -22,6 +20,11 @@ const REFUSED: [&str; 9] = [
 /// Takes the words after `clew mapreduce`.
 pub fn respell(words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
     let (mut words, mut respelt) = (words.peekable(), Vec::new());
+    let switches = switches();
+    let takes_next_word = |option: &str| {
+        let name = option.strip_prefix("--");
+        name.is_some_and(|name| !name.contains('=') && switches.iter().all(|it| it != name))
+    };
     while let Some(word) = words.next() {
         let option = word.to_str().unwrap_or_default();
         match option {
@@ -32,11 +35,7 @@ pub fn respell(words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
                 bail!("clew does not support {option}, and without it the result might differ")
             }
             // Its value may look like an option.
-            _ if option == "-D"
-                || option.starts_with("--")
-                    && !option.contains('=')
-                    && !SWITCHES.contains(&option) =>
-            {
+            _ if option == "-D" || takes_next_word(option) => {
                 let value = words.next();
                 respelt.extend([word].into_iter().chain(value));
             }
@@ -55,6 +54,14 @@ pub fn respell(words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
         }
     }
     Ok(respelt)
+}
+
+/// The long names of those of clew's own options that take no value.
+fn switches() -> Vec<String> {
+    let mut command = super::Args::augment_args(Command::new("mapreduce"));
+    command.build();
+    let switches = command.get_arguments().filter(|option| !option.get_action().takes_values());
+    switches.filter_map(|option| option.get_long().map(str::to_owned)).collect()
 }
 
 /// Nothing, if the option is not one of Hadoop's.
