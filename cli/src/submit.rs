@@ -3,7 +3,7 @@
 use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Context, Result};
-use clew_client::{Client, ClientConfig, LocalFile};
+use clew_client::{Client, LocalFile};
 use clew_proto::{
     AppId, clip, plural,
     v1::{AppStatus, Command, Limits, Submission},
@@ -103,7 +103,7 @@ impl Options {
     ) -> Result<Code> {
         let mut interrupts = Interrupts::of_terminal()?;
         if !self.local {
-            return work(&Client::new(&ClientConfig::find()?)?, &mut interrupts).await;
+            return work(&crate::connect()?, &mut interrupts).await;
         }
         let dir = TemporaryDir::new()?;
         let cluster = PrivateCluster::start(&dir.0, &Shape::local()).await?;

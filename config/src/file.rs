@@ -67,6 +67,11 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, name)| name)
 }
 
+/// The end of a message about a strange `word`: "; did you mean `other`?", or nothing.
+pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    suggest(word, known).map(|likely| format!("; did you mean `{likely}`?")).unwrap_or_default()
+}
+
 /// serde's message for an unknown key or value quotes it, then each that it knows, in backticks.
 fn with_suggestion(message: &str) -> String {
     let message = message.replacen("unknown field", "unknown key", 1).replacen(

@@ -3,5 +3,5 @@
 mod file;
 mod units;
 
-pub use file::{FileError, SyntaxError, load, parse, read, suggest};
+pub use file::{FileError, SyntaxError, did_you_mean, load, parse, read, suggest};
 pub use units::{CpuCount, Size, UnitError};

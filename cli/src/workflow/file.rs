@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clew_client::LocalFile;
-use clew_config::{FileError, SyntaxError, suggest};
+use clew_config::{FileError, SyntaxError, did_you_mean};
 use clew_proto::{
     limits::require_size,
     v1::{Command, File},
@@ -136,9 +136,8 @@ fn link(
         let mut needs = Vec::new();
         for need in list.as_ref().map_or(Ok(Vec::new()), |list| texts("needs", list))? {
             needs.push(*numbers.get(need.as_str()).ok_or_else(|| {
-                let likely =
-                    suggest(&need, numbers.keys().copied().filter(|it| it != name.get_ref()));
-                let hint = likely.map(|it| format!("; did you mean `{it}`?")).unwrap_or_default();
+                let others = numbers.keys().copied().filter(|it| it != name.get_ref());
+                let hint = did_you_mean(&need, others);
                 let message = format!("step {name} needs `{need}`, which is no step{hint}");
                 Mistake::new(place(number, &need), message)
             })?);
@@ -189,8 +188,7 @@ impl Builder {
         let jobs = Parser::new::<mapreduce::JobArgs>("a MapReduce job");
         let is_known = |key: &str| commands.knows(key) || jobs.knows(key);
         if let Some(key) = defaults.keys().find(|key| !is_known(key.get_ref())) {
-            let likely = suggest(key.get_ref(), commands.keys().chain(jobs.keys()));
-            let hint = likely.map(|it| format!("; did you mean `{it}`?")).unwrap_or_default();
+            let hint = did_you_mean(key.get_ref(), commands.keys().chain(jobs.keys()));
             return Err(Mistake::new(key.span().start, format!("`{key}` has no default{hint}")));
         }
         Ok(Self { defaults, commands, jobs, common, files: BTreeMap::new(), has_places: false })

@@ -6,7 +6,7 @@ use clap::{
     Arg, ArgAction, Args, Command, FromArgMatches,
     error::{ContextKind, ErrorKind},
 };
-use clew_config::suggest;
+use clew_config::did_you_mean;
 use toml::{Spanned, Value};
 
 use super::file::Mistake;
@@ -71,10 +71,7 @@ impl Parser {
     }
 
     fn unknown(&self, key: &Spanned<String>) -> Mistake {
-        let hint = match suggest(key.get_ref(), self.keys().chain(["needs", "run"])) {
-            Some(likely) if likely != key.get_ref() => format!("; did you mean `{likely}`?"),
-            _ => String::new(),
-        };
+        let hint = did_you_mean(key.get_ref(), self.keys().chain(["needs", "run"]));
         Mistake::new(key.span().start, format!("{} has no key `{key}`{hint}", self.kind))
     }
 

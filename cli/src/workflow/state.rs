@@ -1,18 +1,12 @@
 //! Which steps have succeeded, in a file that outlives the app and even its cluster.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Write},
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use clew_client::{Client, Error};
 use clew_proto::{AppId, v1::AppStatus};
 use clew_workflow::{Graph, Step};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use tonic::Code;
 
 const FORMAT: u32 = 1;
@@ -69,9 +63,7 @@ impl State {
 
     /// A reader finds the old state or the new.
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        Ok(file.persist(path).map(drop)?)
+        clew_net::write_private(path, &serde_json::to_vec(self)?)
     }
 
     /// Takes in a status of its app, and says whether that was news.
