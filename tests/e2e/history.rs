@@ -106,7 +106,8 @@ fn an_app_answers_the_same_once_its_nodes_are_gone() {
     assert_eq!((before.2[1].1.lines().count(), &*before.2[2].1), (150_000, "master\nmaster"));
     let attempts = before.0[1]["attempts"].as_array().unwrap();
     assert_eq!(Vec::from_iter(attempts.iter().map(|it| &it["exit"]["code"])), [7, 7]);
-    cluster.run("app containers 1").ok().find("failed: task 3 exited with code 1").unwrap();
+    let containers = cluster.run("app containers 1").ok();
+    assert!(containers.contains("failed: task 3 exited with code 1"), "{containers}");
     await_problem(&cluster, "the history is failing: cannot make file://");
 
     fs::remove_file(cluster.path("dev/history")).unwrap();
