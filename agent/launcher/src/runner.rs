@@ -164,14 +164,14 @@ impl Runner {
                 }
             };
             let exit = task::run(self, &task, &work_dir, log).unwrap_or_else(|failure| *failure);
-            if self.container.grant.only_task().is_some() {
-                self.container.finish_task(exit.clone());
-                return Ok(exit.into());
-            }
             let touched = work_dir.touched();
             if touched && exit.succeeded() {
                 let to = layout::kept_file(&self.app_logs(), self.container.id, task.index);
                 warn_if_failed(keep(&self.work_path, self.user, &to, self.node.keeper));
+            }
+            if self.container.grant.only_task().is_some() {
+                self.container.finish_task(exit.clone());
+                return Ok(exit.into());
             }
             self.container.finish_task(exit);
             if touched {

@@ -57,6 +57,17 @@ fn a_program_that_cannot_run_says_why(mode: Mode) {
 }
 
 #[test]
+fn a_task_may_leave_a_file_to_keep_even_if_its_container_ends_with_it() {
+    let mut node = Node::start(Mode::User, "");
+    for once in [false, true] {
+        let container =
+            node.begin("echo kept >clew.keep", |it| it.grant.as_mut().unwrap().once = once);
+        assert!(node.exit(container).succeeded());
+        assert_eq!(fs::read_to_string(node.kept_file(container)).unwrap(), "kept\n");
+    }
+}
+
+#[test]
 fn the_tasks_own_path_finds_its_program() {
     let mut node = Node::start(Mode::User, "");
     let mut launch = node.command(&["greet", "hello"]);

@@ -284,6 +284,10 @@ impl Node {
         named.collect()
     }
 
+    pub fn kept_file(&self, container: u64) -> PathBuf {
+        layout::kept_file(&layout::app_logs(&self.site.dir, APP, USER), ContainerId(container), 0)
+    }
+
     pub fn work_dir(&self, container: u64) -> PathBuf {
         layout::work_dir(&self.site.dir, ContainerId(container))
     }
