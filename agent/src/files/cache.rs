@@ -1,7 +1,8 @@
 //! Which files the node has, which it is fetching, and which may go.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
     ffi::OsStr,
     io,
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -244,7 +245,7 @@ impl State {
     }
 
     fn is_over(&self, settings: &CacheSettings) -> bool {
-        self.bytes > settings.size.0 || self.ready.len() > settings.entries
+        settings.is_exceeded_by(self.ready.len(), self.bytes)
     }
 
     /// Unlists the least recently used entries that are not pinned, until the rest fit.
@@ -254,15 +255,23 @@ impl State {
         }
         let pinned: BTreeSet<_> = self.pins.values().flatten().collect();
         let free = self.ready.iter().filter(|(path, _)| !pinned.contains(path));
-        let mut by_use: BTreeMap<_, _> =
-            free.map(|(path, entry)| (entry.used, path.clone())).collect();
-        let mut victims = Vec::new();
-        while self.is_over(settings)
-            && let Some((_, path)) = by_use.pop_first()
+        // A full cache loses one entry for each that it gains, which is not worth a sort.
+        let mut oldest: BinaryHeap<_> =
+            free.map(|(path, entry)| Reverse((entry.used, entry.bytes, path))).collect();
+        let (mut victims, mut bytes) = (Vec::new(), self.bytes);
+        while settings.is_exceeded_by(self.ready.len() - victims.len(), bytes)
+            && let Some(Reverse((_, freed, path))) = oldest.pop()
         {
-            self.remove(&path);
-            victims.push(path);
+            bytes -= freed;
+            victims.push(path.clone());
         }
+        victims.iter().for_each(|path| self.remove(path));
         victims
+    }
+}
+
+impl CacheSettings {
+    fn is_exceeded_by(&self, entries: usize, bytes: u64) -> bool {
+        entries > self.entries || bytes > self.size.0
     }
 }
