@@ -39,3 +39,4 @@ pub use node::run;
 pub use server::Pulse;
 pub use settings::{Config, Enforcement, Settings};
 pub use survey::{Finding, Survey, survey};
+pub use sys::in_new_session;

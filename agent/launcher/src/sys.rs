@@ -4,9 +4,13 @@ mod spawn;
 
 use std::{
     io, mem,
-    os::{fd::AsRawFd, fd::BorrowedFd, unix::process::ExitStatusExt},
+    os::{
+        fd::AsRawFd,
+        fd::BorrowedFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
     panic::{self, AssertUnwindSafe},
-    process::ExitStatus,
+    process::{Command, ExitStatus},
     ptr,
 };
 
@@ -35,6 +39,12 @@ pub fn wait(pid: Pid) -> (ExitStatus, libc::rusage) {
 pub fn keep_exit_statuses() -> nix::Result<()> {
     // SAFETY: no handler is installed, and the old one is not called.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }.map(drop)
+}
+
+/// Has the command's process leave our session, and with it our process group and terminal.
+pub fn in_new_session(command: &mut Command) {
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(unistd::setsid().map(drop)?)) };
 }
 
 /// Another process's soft RLIMIT_LOCKS.

@@ -120,13 +120,11 @@ async fn await_socket(dir: &Path) -> UnixStream {
 }
 
 /// In a session of its own, so that no signal meant for the NodeManager's group reaches it.
-#[allow(unsafe_code)]
 fn start(command: &[OsString]) -> io::Result<Child> {
     let (program, args) = command.split_first().ok_or(io::Error::other("its command is empty"))?;
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).stdout(Stdio::null());
-    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    clew_launcher::in_new_session(command.as_std_mut());
     command.spawn()
 }
 
