@@ -46,7 +46,7 @@ pub trait Partitioner: Send + Sync + 'static {
 /// A job's logic. Its binary is sent to the nodes and runs as each task.
 pub struct Program(Logic);
 
-/// Where records go, and the task's line to its master.
+/// Where records go, and what a task tells its master.
 pub struct Emitter<'a> {
     sink: &'a mut dyn Sink,
     context: &'a Context,

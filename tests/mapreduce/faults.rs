@@ -21,7 +21,7 @@ fn wait_for_lines(clew: &Clew, file: &str, count: usize) {
 }
 
 #[test]
-fn m1_a_command_that_stops_reading_succeeds_or_fails_by_its_exit_code() {
+fn a_command_that_stops_reading_succeeds_or_fails_by_its_exit_code() {
     let cluster = cluster(1);
     cluster.write("in", numbers(500_000));
     cluster.mapreduce("--input in --output a", "head -n 2", "").ok();
@@ -36,7 +36,7 @@ fn m1_a_command_that_stops_reading_succeeds_or_fails_by_its_exit_code() {
 }
 
 #[test]
-fn m3_one_key_of_several_times_the_reducers_memory_is_streamed() {
+fn one_key_of_several_times_the_reducers_memory_is_streamed() {
     let cluster = cluster(2);
     let row =
         |n: u32| format!("{}\t{:1000}\n", if n.is_multiple_of(10) { n % 7 + 1 } else { 0 }, "");
@@ -51,7 +51,7 @@ fn m3_one_key_of_several_times_the_reducers_memory_is_streamed() {
 }
 
 #[test]
-fn m4_of_two_runs_that_end_together_one_is_published() {
+fn of_two_runs_that_end_together_one_is_published() {
     let cluster = cluster(2);
     let mapper = format!(
         r#"read n; seq 50000; [ $n = 0 ] || {{ {}; {}; }}; echo $mapreduce_task_attempt_id"#,
@@ -72,7 +72,7 @@ fn m4_of_two_runs_that_end_together_one_is_published() {
 }
 
 #[test]
-fn m4_a_run_that_is_killed_while_it_writes_leaves_nothing() {
+fn a_run_that_is_killed_while_it_writes_leaves_nothing() {
     let cluster = cluster(1);
     cluster.write("in", "whole\n");
     let reducer = r#"if mkdir "$HERE/once"; then seq 500000; kill -9 $PPID; else cat; fi"#;
@@ -81,7 +81,7 @@ fn m4_a_run_that_is_killed_while_it_writes_leaves_nothing() {
 }
 
 #[test]
-fn m5_reducers_that_hold_all_the_room_give_way_to_lost_maps() {
+fn reducers_that_hold_all_the_room_give_way_to_lost_maps() {
     let cluster = cluster(2);
     let text = numbers(2000);
     cluster.write("in", &text);

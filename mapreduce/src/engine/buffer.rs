@@ -8,7 +8,7 @@ use memmap2::{Advice, MmapMut};
 use prost::encoding::{decode_varint, encode_varint};
 use rustc_hash::FxHasher;
 
-use super::{Record, Source, prefix, run::RunWriter};
+use super::{Record, Source, prefix, spill::SpillWriter};
 use crate::RECORD_BYTES;
 
 /// How far ahead of its turn a record is touched, as each is far in memory from the last.
@@ -161,10 +161,10 @@ impl Buffer {
         Reader { buffer: self, next: 0, current: (&[], &[]), repeats: 0 }
     }
 
-    pub fn write(&self, run: &mut RunWriter) -> Result<u64> {
+    pub fn write(&self, writer: &mut SpillWriter) -> Result<u64> {
         assert!(self.recent.is_empty(), "a folded buffer is for a combiner");
         for (at, entry) in self.entries.iter().enumerate() {
-            run.put(entry.partition() as usize, self.get(at))?;
+            writer.put(entry.partition() as usize, self.get(at))?;
         }
         Ok(self.entries.len() as u64)
     }

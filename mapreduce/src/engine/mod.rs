@@ -4,15 +4,15 @@ mod buffer;
 mod lines;
 mod merge;
 mod pile;
-mod run;
 mod sorter;
+mod spill;
 
 use anyhow::Result;
 pub use lines::Lines;
 pub use merge::Merge;
 pub use pile::Pile;
-pub use run::{Cursor, Damaged};
 pub use sorter::Sorter;
+pub use spill::{Cursor, Damaged};
 
 /// A key and a value.
 pub type Record<'a> = (&'a [u8], &'a [u8]);

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use clew_proto::kept;
 
-use super::{Partition, Pile, Sink, Stage, buffer::Buffer, run::Run};
+use super::{Partition, Pile, Sink, Stage, buffer::Buffer, spill::Spill};
 
 /// The buffer is spilled when it is this many fifths full. The map goes on in the rest meanwhile.
 const SPILL_FIFTHS: usize = 4;
@@ -23,9 +23,9 @@ pub struct Sorter<'a> {
     pub partition: Partition<'a>,
 }
 
-/// One run, with a section for each partition.
+/// One spill, with a section for each partition.
 pub struct Sorted {
-    run: Run,
+    spill: Spill,
     /// Records: those that the map put, and those written to disk in every pass.
     pub put: u64,
     pub spilled: u64,
@@ -92,8 +92,8 @@ impl Sorter<'_> {
         // A spill that failed is why the map did.
         let mut pile = spiller.join().map_err(|_| anyhow!("the combiner panicked"))??;
         mapped?;
-        let run = pile.take_run()?;
-        Ok(Sorted { run, put, spilled: pile.written })
+        let spill = pile.take_whole()?;
+        Ok(Sorted { spill, put, spilled: pile.written })
     }
 
     fn spill(
@@ -103,7 +103,7 @@ impl Sorter<'_> {
         pile: &mut Pile,
     ) -> Result<()> {
         buffer.sort();
-        let Some(combiner) = combiner else { return pile.add(|run| buffer.write(run)) };
+        let Some(combiner) = combiner else { return pile.add(|writer| buffer.write(writer)) };
         let mut combined =
             Refiller { sorter: self, buffer: Buffer::new(self.capacity, false)?, pile };
         combiner.run(&mut buffer.reader(), &mut combined)?;
@@ -155,7 +155,7 @@ impl Sink for Filler<'_> {
 impl Refiller<'_> {
     fn spill(&mut self) -> Result<()> {
         self.buffer.sort();
-        self.pile.add(|run| self.buffer.write(run))?;
+        self.pile.add(|writer| self.buffer.write(writer))?;
         self.buffer.clear();
         Ok(())
     }
@@ -171,7 +171,7 @@ impl Sink for Refiller<'_> {
 impl Sorted {
     /// Leaves it for the node to keep, under the secret of which `lock` is the SHA-256. Gives its size.
     pub fn keep(self, lock: &str) -> Result<u64> {
-        let Run { file, path, ends } = self.run;
+        let Spill { file, path, ends } = self.spill;
         (&*file).write_all(&kept::trailer(&ends, lock))?;
         path.persist(Path::new(kept::FILE_NAME))?;
         Ok(ends.last().copied().unwrap_or(0))
@@ -218,7 +218,7 @@ mod tests {
             let sorted = Sorter { capacity, partitions, partition: &partition }.sort(combiner, map).unwrap();
 
             for section in 0..partitions {
-                let (mut merge, mut found) = (Merge::new(vec![sorted.run.section(section)]).unwrap(), Vec::new());
+                let (mut merge, mut found) = (Merge::new(vec![sorted.spill.section(section)]).unwrap(), Vec::new());
                 while let Some((key, value)) = merge.next().unwrap() {
                     found.push((key.to_vec(), value.to_vec()));
                 }

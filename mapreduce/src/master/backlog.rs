@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use clew_client::master::Controls;
 use clew_proto::v1::{Ask, Placement};
 
-use super::work::{Kind, Plan};
+use super::plan::{Kind, Plan};
 
 /// The most that a job asks for at once.
 pub const CONTAINERS: u64 = 10_000;

@@ -13,8 +13,8 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{
     coordinator::{Chore, Coordinator},
+    plan::Plan,
     service::{Desk, lock},
-    work::Plan,
 };
 use crate::{
     folder::Folder,

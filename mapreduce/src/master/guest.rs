@@ -12,9 +12,9 @@ use tokio::{sync::oneshot, task::spawn_blocking};
 use super::driver::{Driver, Wake};
 use crate::proto::{Deferred, Job, Saved, Source, Split, Splits};
 
-pub struct Guest(Stage);
+pub struct Guest(State);
 
-enum Stage {
+enum State {
     Planning { saved: Vec<u8>, planned: oneshot::Receiver<Result<Driver>> },
     Running(Driver),
 }
@@ -44,34 +44,34 @@ impl Guest {
             tell.send(open.await).ok();
             waker();
         });
-        Self(Stage::Planning { saved, planned })
+        Self(State::Planning { saved, planned })
     }
 
     /// An error ends the job.
     pub fn handle(&mut self, session: &mut impl Controls, events: Vec<Event>) -> Result<()> {
-        if let Stage::Planning { planned, .. } = &mut self.0
+        if let State::Planning { planned, .. } = &mut self.0
             && let Ok(driver) = planned.try_recv()
         {
-            self.0 = Stage::Running(driver?);
+            self.0 = State::Running(driver?);
         }
         match &mut self.0 {
-            Stage::Planning { .. } => Ok(()),
-            Stage::Running(driver) => driver.handle(session, events),
+            State::Planning { .. } => Ok(()),
+            State::Running(driver) => driver.handle(session, events),
         }
     }
 
     /// When to call [`Self::handle`] even if nothing has happened.
     pub fn deadline(&self) -> Duration {
         match &self.0 {
-            Stage::Planning { .. } => Duration::MAX,
-            Stage::Running(driver) => driver.deadline(),
+            State::Planning { .. } => Duration::MAX,
+            State::Running(driver) => driver.deadline(),
         }
     }
 
     pub fn save(&self) -> Vec<u8> {
         match &self.0 {
-            Stage::Planning { saved, .. } => saved.clone(),
-            Stage::Running(driver) => driver.save(),
+            State::Planning { saved, .. } => saved.clone(),
+            State::Running(driver) => driver.save(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clew_proto::v1::{Counter, NodeAddress};
 
-use super::work::{Kind, Plan};
+use super::plan::{Kind, Plan};
 use crate::{
     counters::{Counters, INPUT_RECORDS, REDUCERS, SKEW},
     folder::part_name,

@@ -5,9 +5,9 @@ mod coordinator;
 mod driver;
 mod guest;
 mod ledger;
+mod plan;
 mod service;
 mod stragglers;
-mod work;
 
 use std::{fs, sync::Arc};
 

@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn m2_each_line_is_read_once_at_every_split_size() {
+    fn each_line_is_read_once_at_every_split_size() {
         let long = "x".repeat(300);
         let text = format!("\u{feff}first\r\n\r\n{long}\r\nold mac\r\runix\n\n\u{feff}last");
         let expected = ["first", "", &long, "old mac", "", "unix", "", "\u{feff}last"];

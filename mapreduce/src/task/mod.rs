@@ -1,7 +1,7 @@
 //! One run of a task, in its own process.
 
 mod input;
-mod line;
+mod link;
 mod meter;
 mod output;
 mod sample;
@@ -17,7 +17,7 @@ use anyhow::{Context as _, Result};
 use clew_net::sha256;
 pub use input::Input;
 
-use self::{line::Line, meter::Meter, output::Output, shuffle::Shuffle};
+use self::{link::MasterLink, meter::Meter, output::Output, shuffle::Shuffle};
 use crate::{
     Partitioner,
     counters::{MAPS, REDUCERS},
@@ -52,7 +52,7 @@ pub struct Context {
     pub earlier_runs: u32,
     pub meter: Meter,
     folder: Folder,
-    line: Line,
+    link: MasterLink,
 }
 
 /// A program's failure, whose code becomes the task's.
@@ -93,7 +93,7 @@ pub fn main(logic: impl FnOnce(&'static Context) -> Result<Logic>) -> ! {
 fn run(logic: impl FnOnce(&'static Context) -> Result<Logic>) -> Result<()> {
     let (context, kind) = begin()?;
     let context = CONTEXT.get_or_init(|| context);
-    context.line.keep_reporting(&context.meter);
+    context.link.keep_reporting(&context.meter);
     let mut logic = logic(context)?;
     match kind {
         Kind::Map(work) => map(context, &mut logic, work)?,
@@ -112,12 +112,12 @@ fn run(logic: impl FnOnce(&'static Context) -> Result<Logic>) -> Result<()> {
                 let lost =
                     Some(shuffle.lost(&error)).filter(|lost| !lost.is_empty()).ok_or(error)?;
                 context.meter.set_lost(lost);
-                return context.line.report(&context.meter);
+                return context.link.report(&context.meter);
             }
         }
     }
     context.meter.finish();
-    context.line.report(&context.meter)
+    context.link.report(&context.meter)
 }
 
 fn begin() -> Result<(Context, Kind)> {
@@ -128,7 +128,7 @@ fn begin() -> Result<(Context, Kind)> {
     let contact = variable(crate::CONTACT_VARIABLE)?;
     let container: clew_proto::ContainerId = variable(clew_proto::env::CONTAINER)?.parse()?;
     let run = Run { container: container.0, task: variable(clew_proto::env::TASK_INDEX)?.parse()? };
-    let (line, work) = Line::open(&contact, run)?;
+    let (link, work) = MasterLink::open(&contact, run)?;
     let (config, kind) = work.config.zip(work.kind).context("the master gave no work")?;
     let context = Context {
         app: variable(clew_proto::env::APP)?.parse()?,
@@ -144,7 +144,7 @@ fn begin() -> Result<(Context, Kind)> {
         folder: Folder::of(&config)?,
         config,
         run,
-        line,
+        link,
     };
     Ok((context, kind))
 }

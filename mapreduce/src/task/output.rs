@@ -24,7 +24,7 @@ impl<'a> Output<'a> {
         let draft = context.folder.draft(context.number, context.run.container)?;
         // Before any of it is written, so that the master can discard it whatever becomes of us.
         context.meter.set_ticket(draft.ticket());
-        context.line.report(&context.meter)?;
+        context.link.report(&context.meter)?;
         let draft = BufWriter::with_capacity(BUFFER_BYTES, draft);
         Ok(Self { context, draft, separator, records: 0, bytes: 0 })
     }

@@ -126,7 +126,7 @@ impl Shuffle {
         let (meter, mut far) = (&self.context.meter, Vec::new());
         while next < end {
             let maps = next..end.min(next + kept::PIECES);
-            for KeptData { data, rest } in self.context.line.runtime.block_on(self.read(maps, 0))? {
+            for KeptData { data, rest } in self.context.link.runtime.block_on(self.read(maps, 0))? {
                 let (map, length) = (next, data.len());
                 next += 1;
                 meter.expect(length as u64 + rest);
@@ -205,7 +205,7 @@ impl Download {
     fn fetch_ahead(&mut self) {
         if self.rest > 0 && self.next.is_none() {
             let (shuffle, map, offset) = (self.shuffle.clone(), self.map, self.offset);
-            let runtime = &self.shuffle.context.line.runtime;
+            let runtime = &self.shuffle.context.link.runtime;
             self.next =
                 Some(runtime.spawn(async move { shuffle.read(map..map + 1, offset).await }));
         }
@@ -217,7 +217,7 @@ impl Read for Download {
         self.fetch_ahead();
         if let Some(next) = self.next.take_if(|_| self.chunk.is_empty()) {
             let answer =
-                self.shuffle.context.line.runtime.block_on(next)?.map_err(io::Error::other)?;
+                self.shuffle.context.link.runtime.block_on(next)?.map_err(io::Error::other)?;
             self.chunk = answer.into_iter().next().unwrap_or_default().data;
             // If it ends early, the file is another than it was. That must not look like its end.
             self.rest =

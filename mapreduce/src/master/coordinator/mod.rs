@@ -24,8 +24,8 @@ use prost::Message;
 use super::{
     backlog::{Backlog, Offer},
     ledger::Ledger,
+    plan::{Kind, Plan},
     stragglers::{Usual, most_backups},
-    work::{Kind, Plan},
 };
 use crate::{
     CONTACT_VARIABLE,
@@ -59,10 +59,10 @@ pub struct Coordinator {
     chores: Vec<Chore>,
     chores_under_way: usize,
     next_round: Duration,
-    stage: Stage,
+    state: State,
 }
 
-enum Stage {
+enum State {
     Working,
     /// The outcome is decided, and waits for the chores.
     Ending(Outcome),
@@ -122,7 +122,7 @@ impl Coordinator {
             chores: Vec::new(),
             chores_under_way: 0,
             next_round: Duration::ZERO,
-            stage: Stage::Working,
+            state: State::Working,
         }
     }
 
@@ -143,16 +143,16 @@ impl Coordinator {
         let kind = self.current_kind();
         self.backlog.ask(session, &self.plan, kind);
 
-        match mem::replace(&mut self.stage, Stage::Concluding) {
-            Stage::Ending(outcome) if self.chores_under_way + self.chores.len() == 0 => {
+        match mem::replace(&mut self.state, State::Concluding) {
+            State::Ending(outcome) if self.chores_under_way + self.chores.len() == 0 => {
                 self.chores.push(Chore::Conclude { outcome, parts: self.plan.count(last) });
             }
-            Stage::Concluded(outcome) => {
+            State::Concluded(outcome) => {
                 session.progress(Progress { contact: None, ..self.progress() });
                 session.finish(outcome);
                 self.next_round = Duration::MAX;
             }
-            stage => self.stage = stage,
+            state => self.state = state,
         }
         session.checkpoint(|| self.save());
         self.chores_under_way += self.chores.len();
@@ -198,13 +198,13 @@ impl Coordinator {
         } else {
             outcome::Result::Failed
         });
-        self.stage = Stage::Concluded(outcome);
+        self.state = State::Concluded(outcome);
     }
 
     /// The kind of task to start, if any.
     fn current_kind(&self) -> Option<Kind> {
         let unfinished = |&kind: &Kind| self.ledger.done(kind) < self.plan.count(kind);
-        Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.stage, Stage::Working))
+        Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.state, State::Working))
     }
 
     fn take(&mut self, session: &mut impl Controls, event: Event) {
@@ -332,8 +332,8 @@ impl Coordinator {
 
     /// The first outcome stands.
     pub fn end(&mut self, session: &mut impl Controls, outcome: Outcome) {
-        if let Stage::Working = self.stage {
-            self.stage = Stage::Ending(outcome);
+        if let State::Working = self.state {
+            self.state = State::Ending(outcome);
             for container in Vec::from_iter(self.workers.keys().copied()) {
                 self.call_off(session, container);
             }

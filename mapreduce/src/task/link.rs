@@ -20,14 +20,14 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// A reducer's work lists every map.
 const WORK_BYTES: usize = 64 << 20;
 
-pub struct Line {
+pub struct MasterLink {
     /// It serves the shuffle too.
     pub runtime: Runtime,
     /// Held during a report, so that none overtakes another.
     master: Mutex<CoordinationClient<Link>>,
 }
 
-impl Line {
+impl MasterLink {
     pub fn open(contact: &str, run: Run) -> Result<(Self, Work)> {
         let mut lines = contact.splitn(3, '\n').map(str::to_owned);
         let [address, token, ca] = [(); 3].map(|()| lines.next().unwrap_or_default());

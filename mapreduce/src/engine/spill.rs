@@ -1,4 +1,4 @@
-//! A run: sorted records, in a section for each reducer.
+//! A spill: a file of sorted records, in a section for each reducer.
 //!
 //! A section is a series of blocks. A block is its length and its CRC-32, 32 bits each in
 //! little-endian order, and then whole records. A record is the lengths of its key and its value,
@@ -30,7 +30,7 @@ pub struct Damaged {
     pub origin: Option<usize>,
 }
 
-pub struct RunWriter {
+pub struct SpillWriter {
     file: NamedTempFile,
     block: Vec<u8>,
     written: u64,
@@ -38,7 +38,7 @@ pub struct RunWriter {
 }
 
 /// It is deleted when it is dropped, but stays readable through its cursors.
-pub struct Run {
+pub struct Spill {
     pub file: Arc<File>,
     pub path: TempPath,
     /// Of each section.
@@ -60,7 +60,7 @@ struct Section {
     rest: Range<u64>,
 }
 
-impl RunWriter {
+impl SpillWriter {
     /// In the temporary directory, which for a task is its work directory.
     pub fn new() -> io::Result<Self> {
         let (file, block) = (NamedTempFile::new()?, vec![0; HEADER_BYTES]);
@@ -89,10 +89,10 @@ impl RunWriter {
         Ok(count)
     }
 
-    pub fn finish(mut self, sections: usize) -> io::Result<Run> {
+    pub fn finish(mut self, sections: usize) -> io::Result<Spill> {
         self.end_sections(sections)?;
         let (file, path) = self.file.into_parts();
-        Ok(Run { file: Arc::new(file), path, ends: self.ends })
+        Ok(Spill { file: Arc::new(file), path, ends: self.ends })
     }
 
     fn end_sections(&mut self, count: usize) -> io::Result<()> {
@@ -114,7 +114,7 @@ impl RunWriter {
     }
 }
 
-impl Run {
+impl Spill {
     pub fn section(&self, number: usize) -> Cursor {
         let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
         Cursor::new(Section { file: self.file.clone(), rest: start..self.ends[number] }, None)
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn any_changed_byte_and_any_cut_within_a_block_is_noticed() {
-        let mut writer = RunWriter::new().unwrap();
+        let mut writer = SpillWriter::new().unwrap();
         writer.put(0, (b"key", b"value")).unwrap();
         let whole = std::fs::read(&writer.finish(1).unwrap().path).unwrap();
         let read = |bytes: Vec<u8>| {
