@@ -24,7 +24,8 @@ const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Bucket(AmazonS3);
 
-/// A mapper may hold its request open for hours, and the library resumes one only at first.
+/// Asks again from where a response broke off. The library does that only until its retry timeout,
+/// and a mapper may hold its request open for hours.
 struct Download {
     bucket: AmazonS3,
     key: Path,
@@ -56,9 +57,12 @@ impl Bucket {
             .with_region(region.unwrap_or("us-east-1"))
             .with_client_options(options)
             .with_retry(RetryConfig { retry_timeout: SILENCE, ..RetryConfig::default() });
-        builder = endpoint.into_iter().fold(builder, AmazonS3Builder::with_endpoint);
-        builder =
-            access.get("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token);
+        if let Some(endpoint) = endpoint {
+            builder = builder.with_endpoint(endpoint);
+        }
+        if let Some(token) = access.get("AWS_SESSION_TOKEN") {
+            builder = builder.with_token(token);
+        }
         // With no key, the library would ask for the machine's own, which is not the user's.
         let (id, secret) = (access.get("AWS_ACCESS_KEY_ID"), access.get("AWS_SECRET_ACCESS_KEY"));
         let builder = builder
@@ -72,19 +76,15 @@ impl Bucket {
 impl Store for Bucket {
     fn stat(&self, path: &str) -> io::Result<Option<Entry>> {
         let key = key(path)?;
-        if path != "/"
-            && let Some(object) = if_present(wait(self.0.head(&key)))?
-        {
-            // Some servers show a folder as an empty object.
-            if object.size > 0 {
-                return Ok(Some(file(object)));
+        let object = if path == "/" { None } else { if_present(wait(self.0.head(&key)))? };
+        // Some servers show a folder as an empty object.
+        if object.as_ref().is_none_or(|object| object.size == 0) {
+            let first_inside = wait(async { self.0.list(Some(&key)).next().await.transpose() })?;
+            if first_inside.is_some() || path == "/" {
+                return Ok(Some(folder(key)));
             }
         }
-        let first = wait(async { self.0.list(Some(&key)).next().await.transpose() })?;
-        match first {
-            Some(_) => Ok(Some(folder(key))),
-            None => Ok(if_present(wait(self.0.head(&key)))?.map(file)),
-        }
+        Ok(object.map(file))
     }
 
     fn list(&self, dir: &str, wanted: Wanted<'_>) -> io::Result<Vec<Entry>> {

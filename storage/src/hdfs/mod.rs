@@ -40,8 +40,10 @@ impl Hdfs {
         let own = || User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
         let access = &Access { user: access.user.clone().or_else(own), ..access.clone() };
         let builder = ClientBuilder::new().with_url(format!("hdfs://{authority}"));
-        let builder = builder.with_config_dir(NO_CONFIG).with_config(access.hdfs());
-        let builder = access.user.iter().fold(builder, ClientBuilder::with_user);
+        let mut builder = builder.with_config_dir(NO_CONFIG).with_config(access.hdfs());
+        if let Some(user) = &access.user {
+            builder = builder.with_user(user);
+        }
         let client = builder.with_io_runtime(RUNTIME.handle().clone()).build().map_err(convert)?;
         Ok(Self { client, locator: Locator::new(authority, access) })
     }
