@@ -18,8 +18,10 @@ const NAME_BYTES: usize = 128;
 #[derive(Clone, Default)]
 pub struct Counters {
     groups: BTreeMap<String, BTreeMap<String, i64>>,
-    /// How many are in the job's own groups, and in clew's.
-    counts: [usize; 2],
+    /// How many are in the job's own groups.
+    own: usize,
+    /// How many are in clew's.
+    built_in: usize,
 }
 
 impl Counters {
@@ -33,7 +35,8 @@ impl Counters {
             "a counter's group and name may take {NAME_BYTES} bytes together"
         );
         // A program that adds to clew's groups is bounded all the same.
-        let count = &mut self.counts[usize::from([JOB, MAPS, REDUCERS].contains(&group))];
+        let is_built_in = [JOB, MAPS, REDUCERS].contains(&group);
+        let count = if is_built_in { &mut self.built_in } else { &mut self.own };
         ensure!(*count < COUNTERS, "a job may have {COUNTERS} counters, and {name:?} is one more");
         *count += 1;
         self.groups.entry(group.to_owned()).or_default().insert(name.to_owned(), amount);

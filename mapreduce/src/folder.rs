@@ -54,7 +54,7 @@ impl Folder {
         self.url.join(SCRATCH).join(&self.id)
     }
 
-    /// It is not once someone has begun to complete it, or to remove it.
+    /// True from the claim until someone begins to complete the folder, or to remove it.
     pub fn is_open(&self) -> io::Result<bool> {
         self.has(&self.own_mark())
     }

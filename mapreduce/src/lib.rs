@@ -15,6 +15,8 @@ mod streaming;
 pub mod submit;
 mod task;
 
+use std::sync::{Mutex, MutexGuard};
+
 pub use anyhow::{Error, Result};
 pub use program::{Combiner, Emitter, Mapper, Partitioner, Program, Reducer, Values};
 pub use proto::Deferred;
@@ -38,3 +40,7 @@ const CONTACT_VARIABLE: &str = "CLEW_MAPREDUCE";
 const MASTER_ROLE: clew_net::Role<'_> = clew_net::Role::Node("master");
 /// Of a line, and of a key with its value.
 const RECORD_BYTES: usize = 64 << 20;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
+}

@@ -38,7 +38,9 @@ impl Merge {
             (winners[node], merge.tree[node]) =
                 if merge.beats(left, right) { (left, right) } else { (right, left) };
         }
-        merge.tree.iter_mut().take(1).for_each(|winner| *winner = winners[1]);
+        if count > 0 {
+            merge.tree[0] = winners[1];
+        }
         Ok(merge)
     }
 

@@ -17,6 +17,7 @@ pub use spill::{Cursor, Damaged};
 /// A key and a value.
 pub type Record<'a> = (&'a [u8], &'a [u8]);
 
+/// Records, each of which lasts until the next is read.
 pub trait Source: Send {
     fn next(&mut self) -> Result<Option<Record<'_>>>;
 }

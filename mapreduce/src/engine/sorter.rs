@@ -31,7 +31,7 @@ pub struct Sorted {
     pub spilled: u64,
 }
 
-/// The map's end.
+/// Takes the map's records, and hands each full buffer to the thread that spills.
 struct Filler<'a> {
     sorter: Sorter<'a>,
     folds: bool,
@@ -44,7 +44,7 @@ struct Filler<'a> {
     put: u64,
 }
 
-/// A combiner's end. Its records are sorted again, as nothing says that it keeps their order.
+/// Takes a combiner's records. They are sorted again, as nothing says that it keeps their order.
 struct Refiller<'a> {
     sorter: Sorter<'a>,
     buffer: Buffer,

@@ -9,6 +9,8 @@ use super::plan::{Kind, Plan};
 
 /// The most that a job asks for at once.
 pub const CONTAINERS: u64 = 10_000;
+/// The most shunned nodes that an ask names.
+const AVOIDED_NODES: usize = 64;
 /// The ids of asks. Each node that holds input has one of its own after these.
 const ANYWHERE: u32 = 0;
 const AGAIN: u32 = 1;
@@ -100,26 +102,34 @@ impl Backlog {
         if offer.ask.is_none() && self.shunned.contains(offer.node) {
             return None;
         }
-        let near = |node: &str| self.near.get(node).filter(|_| kind == Kind::Map);
-        let mut again = self.again[kind as usize].iter();
-        let allowed = again.clone().find(|(_, avoid)| avoid.iter().all(|it| it != offer.node));
-        let task = (allowed
-            .or_else(|| again.next().filter(|_| offer.ask == Some(AGAIN)))
-            .map(|it| it.0))
-        .or_else(|| near(offer.node)?.maps.first())
-        .or_else(|| self.unplaced[kind as usize].first())
-        .or_else(|| {
-            let own_ask = near(offer.node).map(|near| near.ask);
-            offer
-                .ask
-                .filter(|&ask| kind == Kind::Map && ask >= FIRST_NODE && Some(ask) != own_ask)?;
-            let rack = |node: &str| plan.splits.racks.get(node);
-            let others = self.near.iter().filter(|(_, near)| !near.maps.is_empty());
-            let (_, fullest) = others
-                .max_by_key(|(node, near)| (rack(node) == rack(offer.node), near.maps.len()))?;
-            fullest.maps.last()
-        });
+        let own = self.near.get(offer.node).filter(|_| kind == Kind::Map);
+        let task = (self.again_for(kind, &offer))
+            .or_else(|| own?.maps.first())
+            .or_else(|| self.unplaced[kind as usize].first())
+            .or_else(|| self.far_map(plan, &offer).filter(|_| kind == Kind::Map));
         task.copied().inspect(|&task| self.remove(plan, task))
+    }
+
+    /// A task that does not avoid the node; or any, if the scheduler found no other node for them.
+    fn again_for(&self, kind: Kind, offer: &Offer<'_>) -> Option<&u64> {
+        let again = &self.again[kind as usize];
+        let allowed = again.iter().find(|(_, avoid)| avoid.iter().all(|it| it != offer.node));
+        let forced = again.first_key_value().filter(|_| offer.ask == Some(AGAIN));
+        allowed.or(forced).map(|(task, _)| task)
+    }
+
+    /// For a container that was asked for on another node: a map of the node that has the most
+    /// waiting, in the container's rack if any there has one.
+    fn far_map(&self, plan: &Plan, offer: &Offer<'_>) -> Option<&u64> {
+        let own_ask = self.near.get(offer.node).map(|near| near.ask);
+        if offer.ask? < FIRST_NODE || offer.ask == own_ask {
+            return None;
+        }
+        let rack = |node: &str| plan.splits.racks.get(node);
+        let others = self.near.iter().filter(|(_, near)| !near.maps.is_empty());
+        let (_, fullest) =
+            others.max_by_key(|(node, near)| (rack(node) == rack(offer.node), near.maps.len()))?;
+        fullest.maps.last()
     }
 
     /// Asks for a container for each task of this kind, or for none.
@@ -132,7 +142,7 @@ impl Backlog {
         let mut want = |id, tasks: u64, nodes: Vec<String>, avoid: &[String]| {
             let total = tasks.min(room);
             room -= total;
-            let avoid = self.shunned.iter().take(64).chain(avoid).cloned().collect();
+            let avoid = self.shunned.iter().take(AVOIDED_NODES).chain(avoid).cloned().collect();
             let placement = Some(Placement { nodes, ..Placement::default() });
             session.want(Ask {
                 id,

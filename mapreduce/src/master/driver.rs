@@ -14,10 +14,11 @@ use tokio::task::{JoinSet, spawn_blocking};
 use super::{
     coordinator::{Chore, Coordinator},
     plan::Plan,
-    service::{Desk, lock},
+    service::Desk,
 };
 use crate::{
     folder::Folder,
+    lock,
     proto::{Job, Saved, Splits},
 };
 

@@ -34,7 +34,7 @@ impl Guest {
         let open = async move {
             let (mut job, source) =
                 deferred.job.zip(deferred.source).context("the job is incomplete")?;
-            job.config.iter_mut().for_each(|config| config.first_task = first_task);
+            job.config.as_mut().context("the job has no config")?.first_task = first_task;
             let (own, earlier) = (job.clone(), earlier.context("the checkpoint is unreadable")?);
             let (splits, saved, closed) =
                 spawn_blocking(move || prepare(&own, &source, &nodes, earlier)).await??;

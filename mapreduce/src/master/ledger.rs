@@ -53,8 +53,8 @@ impl Ledger {
         &self.saved.boundaries
     }
 
-    pub fn retried(&mut self) -> &mut u64 {
-        &mut self.saved.retried
+    pub fn note_retry(&mut self) {
+        self.saved.retried += 1;
     }
 
     pub fn retries(&self) -> u64 {
@@ -92,8 +92,10 @@ impl Ledger {
 
     /// Forgets a map's output, if it is still the one from this run. Gives the node that had it.
     pub fn lose(&mut self, plan: &Plan, run: Run) -> Option<String> {
-        let place = self.place(Some(run.task).filter(|&task| plan.kind(task) == Kind::Map)?)?;
-        let node = Some(place).filter(|it| it.container == run.container)?.node.clone()?;
+        if plan.kind(run.task) != Kind::Map {
+            return None;
+        }
+        let node = self.place(run.task).filter(|it| it.container == run.container)?.node.clone()?;
         self.saved.done[run.task as usize] = 0;
         self.done[Kind::Map as usize] -= 1;
         Some(node.name)

@@ -58,6 +58,15 @@ impl Plan {
         Kind::ALL.into_iter().find(|&kind| self.tasks(kind).contains(&task)).unwrap_or(Kind::Sample)
     }
 
+    /// Whether a straggler of this kind gets a second run.
+    pub fn speculates(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Sample => false,
+            Kind::Map => self.job.speculate_maps,
+            Kind::Reduce => self.job.speculate_reducers,
+        }
+    }
+
     /// The kind of task that writes the job's output.
     pub fn last_kind(&self) -> Kind {
         if self.config.reducers == 0 { Kind::Map } else { Kind::Reduce }

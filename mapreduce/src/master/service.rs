@@ -15,12 +15,13 @@ use clew_proto::{
     Now,
     v1::{Claims, Contact, Empty, Progress},
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status, service::Routes};
 
 use super::Coordinator;
 use crate::{
-    MASTER_ROLE,
+    MASTER_ROLE, lock,
     proto::{
         Run, RunReport, Work,
         coordination_client::CoordinationClient,
@@ -33,6 +34,7 @@ const TASK: &str = "task";
 const CLIENT: &str = "client";
 const CONNECTIONS: usize = 2 * super::backlog::CONTAINERS as usize;
 
+/// The service before it serves: its port, its keys, and how callers are to reach it.
 pub struct Desk {
     listener: TcpListener,
     credentials: Credentials,
@@ -54,11 +56,8 @@ impl Desk {
         let ip = agent.parse().map_or(Ipv4Addr::UNSPECIFIED.into(), |it: SocketAddr| it.ip());
         let listener = TcpListener::bind((ip, 0)).await?;
         // Each task takes a descriptor.
-        let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        rustix::process::setrlimit(
-            rustix::process::Resource::Nofile,
-            rustix::process::Rlimit { current: files.maximum, ..files },
-        )?;
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
         let (authority, keys) = (Authority::generate()?, tempfile::tempdir()?);
         authority.issue(MASTER_ROLE, keys.path())?;
@@ -111,10 +110,6 @@ impl Coordination for Service {
 
 fn given_up() -> Status {
     Status::not_found("it has given this run up")
-}
-
-pub fn lock(core: &Mutex<Coordinator>) -> MutexGuard<'_, Coordinator> {
-    core.lock().expect("no holder panics")
 }
 
 pub async fn call(contact: &Contact) -> Result<CoordinationClient<Link>, Status> {

@@ -19,7 +19,7 @@ pub struct Keying {
     field_separator: Vec<u8>,
     partition_by: Vec<KeyField>,
     sort_by: Vec<KeyField>,
-    /// For a line with another separator, a group and a key.
+    /// Reused for each record: its line with the next separator, its group, and its sortable key.
     scratch: [Vec<u8>; 3],
 }
 

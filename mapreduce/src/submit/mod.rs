@@ -46,11 +46,12 @@ pub struct Spec {
     pub resources: Resources,
     /// By default 100 MiB, or less in a small container.
     pub sort_buffer_bytes: Option<u64>,
-    pub attempts: u32,
+    attempts: u32,
     /// Zero means none.
     pub timeout: Duration,
-    /// For maps, and for reducers.
-    pub speculate: [bool; 2],
+    /// Whether a straggler gets a second run.
+    speculate_maps: bool,
+    speculate_reducers: bool,
     pub name: Option<String>,
     pub queue: Option<String>,
     streaming: Streaming,
@@ -80,7 +81,8 @@ impl Default for Spec {
             sort_buffer_bytes: None,
             attempts: 4,
             timeout: Duration::from_mins(10),
-            speculate: [true; 2],
+            speculate_maps: true,
+            speculate_reducers: true,
             name: None,
             queue: None,
             streaming: Streaming {
@@ -143,14 +145,15 @@ impl Spec {
             folder.abandon().ok();
             return Err(error.into());
         }
-        let mut task_files =
-            job.command.iter_mut().flat_map(|command| &mut command.files).collect::<Vec<_>>();
-        for file in &mut task_files {
-            let staged =
-                files.iter().find(|it| it.file.sha256 == file.sha256 && it.file.name == file.name);
-            staged.into_iter().for_each(|staged| file.source = staged.file.source.clone());
+        let task_files = &mut job.command.get_or_insert_default().files;
+        for file in task_files.iter_mut() {
+            let is_same =
+                |it: &&LocalFile| it.file.sha256 == file.sha256 && it.file.name == file.name;
+            if let Some(staged) = files.iter().find(is_same) {
+                file.source = staged.file.source.clone();
+            }
         }
-        let task_files = task_files.into_iter().map(|file| file.clone()).collect();
+        let task_files = task_files.clone();
         let master_files = vec![for_master.file.clone()];
         files.retain(|local| local.file.source.is_none());
         files.push(for_master);
@@ -228,8 +231,8 @@ impl Spec {
             resources: Some(self.resources.clone()),
             attempts: self.attempts,
             timeout_ms: self.timeout.as_millis().try_into().unwrap_or(0),
-            speculate_maps: self.speculate[0],
-            speculate_reducers: self.speculate[1],
+            speculate_maps: self.speculate_maps,
+            speculate_reducers: self.speculate_reducers,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Hadoop's `-D` settings. One of Hadoop's own either takes effect, is known to change no result, or
 //! is refused by name. Any other is the job's own.
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, num::NonZeroU32, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clew_storage::is_hdfs_key;
@@ -22,11 +22,10 @@ const HADOOPS: [&str; 9] = [
     "textinputformat.",
 ];
 /// Parts of the names of those that only tune Hadoop's own machinery.
-const HARMLESS: [&str; 19] = [
+const HARMLESS: [&str; 18] = [
     ".java.opts",
     ".log.level",
     ".shuffle.",
-    ".io.sort.",
     "io.sort.",
     ".jvm.",
     ".slowstart.",
@@ -69,8 +68,8 @@ pub struct Settings {
     /// Under the names that they were given.
     pub given: BTreeMap<String, String>,
     /// As in Hadoop, options for key fields count only with the class that reads them.
-    partitioner: Option<()>,
-    comparator: Option<()>,
+    has_field_partitioner: bool,
+    has_field_comparator: bool,
     partition_by: String,
     sort_by: String,
     /// Maps and reducers share these, so of two settings the larger counts.
@@ -108,8 +107,8 @@ impl Spec {
                 settings.attempts = settings.attempts.max(parse(value)?);
                 self.attempts = settings.attempts;
             }
-            ("mapreduce.map.speculative", _) => self.speculate[0] = parse(value)?,
-            ("mapreduce.reduce.speculative", _) => self.speculate[1] = parse(value)?,
+            ("mapreduce.map.speculative", _) => self.speculate_maps = parse(value)?,
+            ("mapreduce.reduce.speculative", _) => self.speculate_reducers = parse(value)?,
             ("mapreduce.map.memory.mb" | "mapreduce.reduce.memory.mb", _) => {
                 settings.memory_mib = settings.memory_mib.max(parse(value)?);
                 self.resources.memory_mib = settings.memory_mib;
@@ -121,14 +120,14 @@ impl Spec {
 
             ("stream.map.output.field.separator", _) => mapped.separator = separator(value)?,
             ("stream.num.map.output.key.fields", _) => {
-                mapped.fields = parse::<std::num::NonZeroU32>(value)?.get()
+                mapped.fields = parse::<NonZeroU32>(value)?.get()
             }
             ("stream.reduce.input.field.separator", _) => {
                 streaming.reduce_input_separator = separator(value)?
             }
             ("stream.reduce.output.field.separator", _) => reduced.separator = separator(value)?,
             ("stream.num.reduce.output.key.fields", _) => {
-                reduced.fields = parse::<std::num::NonZeroU32>(value)?.get()
+                reduced.fields = parse::<NonZeroU32>(value)?.get()
             }
             ("mapreduce.output.textoutputformat.separator", _) => {
                 streaming.output_separator = value.into()
@@ -145,10 +144,10 @@ impl Spec {
             ("mapreduce.partition.keycomparator.options", _) => settings.sort_by = value.to_owned(),
 
             ("mapred.partitioner.class", "KeyFieldBasedPartitioner") => {
-                settings.partitioner = Some(())
+                settings.has_field_partitioner = true
             }
             ("mapreduce.job.output.key.comparator.class", "KeyFieldBasedComparator") => {
-                settings.comparator = Some(())
+                settings.has_field_comparator = true
             }
             ("mapred.input.format.class", "CombineTextInputFormat") => streaming.concatenate = true,
             ("mapred.partitioner.class", "HashPartitioner")
@@ -173,13 +172,13 @@ impl Settings {
 
     /// Adds what only all the settings together say.
     pub fn complete(&self, streaming: Streaming) -> Result<Streaming> {
-        let fields = |class: Option<()>, options: &str| {
-            class.map_or(Ok(Vec::new()), |()| parse_key_fields(options))
+        let fields = |has_class: bool, options: &str| {
+            if has_class { parse_key_fields(options) } else { Ok(Vec::new()) }
         };
         Ok(Streaming {
-            partition_by: fields(self.partitioner, &self.partition_by)
+            partition_by: fields(self.has_field_partitioner, &self.partition_by)
                 .context("cannot use the partitioner's options")?,
-            sort_by: fields(self.comparator, &self.sort_by)
+            sort_by: fields(self.has_field_comparator, &self.sort_by)
                 .context("cannot use the comparator's options")?,
             ..streaming
         })

@@ -151,7 +151,9 @@ impl<'a> Planner<'a> {
         if weight < size {
             self.packing.insert(nodes.first().cloned(), (self.splits.splits.len(), weight));
         }
-        nodes.iter().take(1).for_each(|node| *self.load.entry(node.clone()).or_default() += 1);
+        if let Some(first) = nodes.first() {
+            *self.load.entry(first.clone()).or_default() += 1;
+        }
         self.splits.splits.push(Split { pieces: vec![piece], nodes, racks });
     }
 

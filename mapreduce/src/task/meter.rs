@@ -11,6 +11,7 @@ use clew_proto::clip;
 use crate::{
     counters::Counters,
     engine::{Record, Sink, Source, Stage},
+    lock,
     proto::{Run, RunReport},
 };
 
@@ -47,6 +48,7 @@ impl Meter {
         Watched(self, it)
     }
 
+    /// Adds to the input that the run has to get through.
     pub fn expect(&self, bytes: u64) {
         self.total.fetch_add(bytes, Relaxed);
     }
@@ -93,14 +95,15 @@ impl Meter {
 
     pub fn report(&self) -> RunReport {
         let done = self.done.load(Relaxed) as f32 / self.total.load(Relaxed).max(1) as f32;
-        let (report, counters) = &*self.news.lock().expect("no holder panics");
+        let (report, counters) = &*lock(&self.news);
         let counters = if report.finished { counters.list() } else { Vec::new() };
         RunReport { done: done.min(1.0), counters, ..report.clone() }
     }
 
+    /// For changing it, which counts as moving.
     fn news(&self) -> MutexGuard<'_, (RunReport, Counters)> {
         self.tick();
-        self.news.lock().expect("no holder panics")
+        lock(&self.news)
     }
 }
 

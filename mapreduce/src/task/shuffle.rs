@@ -8,7 +8,7 @@ use std::{
     env,
     io::{self, Read},
     mem,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -25,6 +25,7 @@ use super::Context;
 use crate::{
     counters::{INPUT_RECORDS, REDUCERS},
     engine::{Cursor, Damaged, Merge, Pile, Record, Source},
+    lock,
     proto::{Holder, ReduceWork, Run},
 };
 
@@ -249,8 +250,4 @@ impl Drop for Records {
     fn drop(&mut self) {
         self.context.meter.note(REDUCERS, INPUT_RECORDS, self.count);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
 }

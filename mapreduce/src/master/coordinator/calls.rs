@@ -23,12 +23,16 @@ impl Coordinator {
                 split: self.plan.split(task).cloned(),
                 boundaries: self.ledger.boundaries().to_vec(),
             }),
-            // A map may have been lost since the reducer was launched. It then has nothing to do.
-            Kind::Reduce => work::Kind::Reduce(ReduceWork {
-                partition: self.plan.part(task)? as u32,
-                ca: self.plan.ca.clone(),
-                holders: self.ledger.holders(&self.plan).or_else(|| self.give_way(run))?,
-            }),
+            Kind::Reduce => {
+                let Some(holders) = self.ledger.holders(&self.plan) else {
+                    // A map has been lost since the reducer was launched. Any entry in `lost` has
+                    // the reducer's end count as giving way, and not as a failure.
+                    self.running(run)?.report.lost.push(run);
+                    return None;
+                };
+                let (partition, ca) = (self.plan.part(task)? as u32, self.plan.ca.clone());
+                work::Kind::Reduce(ReduceWork { partition, ca, holders })
+            }
         };
         Some(Work {
             config: Some(self.plan.config.clone()),
@@ -42,11 +46,10 @@ impl Coordinator {
     pub fn hear(&mut self, now: Duration, report: RunReport) -> bool {
         let run = report.run.unwrap_or_default();
         let Some(running) = self.running(run) else {
-            // It began its draft just as it was given up.
-            self.discard(
-                run.task,
-                Some(report.ticket).filter(|_| !report.finished).unwrap_or_default(),
-            );
+            // It began its draft just as it was given up. A finished one may be being published.
+            if !report.finished {
+                self.discard(run.task, report.ticket);
+            }
             return false;
         };
         (running.moved, running.report) = (now, report);
@@ -54,10 +57,9 @@ impl Coordinator {
     }
 
     pub fn progress(&self) -> Progress {
-        let runs = || self.workers.values().filter_map(|worker| worker.run.as_ref());
         let phase = |kind: Kind| {
             let (tasks, succeeded) = (self.plan.count(kind), self.ledger.done(kind));
-            let own = || runs().filter(move |run| self.plan.kind(run.task) == kind);
+            let own = || self.runs().filter(move |run| self.plan.kind(run.task) == kind);
             let furthest: BTreeMap<_, _> = own().map(|run| (run.task, run.report.done)).collect();
             let speaking = own().filter(|run| !run.report.status.is_empty()).take(STATUSES);
             Phase {
@@ -89,11 +91,5 @@ impl Coordinator {
     fn running(&mut self, run: Run) -> Option<&mut Running> {
         let worker = self.workers.get_mut(&ContainerId(run.container))?;
         worker.run.as_mut().filter(|running| running.task == run.task)
-    }
-
-    /// Has the run's end count as one for want of a map.
-    fn give_way<T>(&mut self, run: Run) -> Option<T> {
-        self.running(run)?.report.lost.push(run);
-        None
     }
 }

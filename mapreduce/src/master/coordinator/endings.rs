@@ -51,10 +51,12 @@ impl Coordinator {
             Ok(true) => {
                 let Some(split) = self.plan.split(run.task) else { return };
                 let rack = self.plan.splits.racks.get(&run.node.name);
-                let place = match () {
-                    _ if split.nodes.contains(&run.node.name) => "node-local maps",
-                    _ if rack.is_some_and(|rack| split.racks.contains(rack)) => "rack-local maps",
-                    _ => "other maps",
+                let place = if split.nodes.contains(&run.node.name) {
+                    "node-local maps"
+                } else if rack.is_some_and(|rack| split.racks.contains(rack)) {
+                    "rack-local maps"
+                } else {
+                    "other maps"
                 };
                 self.ledger.counters.note(JOB, place, 1);
             }
@@ -103,7 +105,7 @@ impl Coordinator {
             Cause::NotStarted => {}
             Cause::LaunchFailed => self.backlog.shun(node),
             _ => {
-                *self.ledger.retried() += 1;
+                self.ledger.note_retry();
                 if self.ledger.retries() <= RETRY_NOTICES {
                     session.notice(format!("{name} on {node} {exit}; running it again"));
                 }

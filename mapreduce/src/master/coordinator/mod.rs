@@ -51,7 +51,7 @@ pub struct Coordinator {
     backlog: Backlog,
     workers: BTreeMap<ContainerId, Worker>,
     idle: BTreeSet<ContainerId>,
-    /// Of each task that has run and is not done, or was lost since.
+    /// Of each task that this master has started, or found lost.
     histories: BTreeMap<u64, History>,
     usual: [Usual; 3],
     /// What the runs have used.
@@ -136,7 +136,8 @@ impl Coordinator {
         }
         if self.next_round <= session.now() {
             self.next_round = session.now() + ROUND;
-            self.look_at_runs(session);
+            self.time_out_silent_runs(session);
+            self.back_up_stragglers(session.now());
             session.progress(self.progress());
         }
         mem::take(&mut self.idle).into_iter().for_each(|container| self.feed(session, container));
@@ -180,9 +181,8 @@ impl Coordinator {
             (Chore::Publish { run, .. }, Err(detail)) => {
                 self.fall_short(session, *run, Exit { detail, ..Exit::exited(1) });
             }
-            (Chore::Discard { .. }, result) => {
-                result.err().into_iter().for_each(|why| session.notice(why))
-            }
+            (Chore::Discard { .. }, Ok(())) => {}
+            (Chore::Discard { .. }, Err(why)) => session.notice(why),
             (Chore::Conclude { outcome, .. }, result) => self.conclude(outcome, result),
         }
     }
@@ -258,6 +258,10 @@ impl Coordinator {
         history.runs.insert(container);
     }
 
+    fn runs(&self) -> impl Iterator<Item = &Running> {
+        self.workers.values().filter_map(|worker| worker.run.as_ref())
+    }
+
     fn take_run(&mut self, container: ContainerId) -> Option<Running> {
         let run = self.workers.get_mut(&container)?.run.take()?;
         self.histories.entry(run.task).or_default().runs.remove(&container);
@@ -277,8 +281,7 @@ impl Coordinator {
         }
     }
 
-    /// Times silent runs out, and backs stragglers up.
-    fn look_at_runs(&mut self, session: &mut impl Controls) {
+    fn time_out_silent_runs(&mut self, session: &mut impl Controls) {
         let (now, limit) = (session.now(), self.plan.job.timeout_ms);
         let is_silent = |run: &Running| {
             limit > 0 && now.saturating_sub(run.moved) > Duration::from_millis(limit)
@@ -290,20 +293,21 @@ impl Coordinator {
                 limit: Some(limit),
                 ..Exit::new(Cause::TimedOut, "it neither read, wrote nor reported")
             };
-            self.give_up(session, container)
-                .into_iter()
-                .for_each(|run| self.fall_short(session, run, exit.clone()));
+            if let Some(run) = self.give_up(session, container) {
+                self.fall_short(session, run, exit);
+            }
         }
+    }
 
-        let allowed = [false, self.plan.job.speculate_maps, self.plan.job.speculate_reducers];
+    fn back_up_stragglers(&mut self, now: Duration) {
         let Some(kind) =
-            self.current_kind().filter(|&it| allowed[it as usize] && self.backlog.is_empty(it))
+            self.current_kind().filter(|&it| self.plan.speculates(it) && self.backlog.is_empty(it))
         else {
             return;
         };
-        let runs = || self.workers.values().filter_map(|worker| worker.run.as_ref());
-        let backups = runs().filter(|run| self.histories[&run.task].backed_up).count() / 2;
-        let late = runs().filter(|run| {
+        // A task that is backed up has two runs.
+        let backups = self.runs().filter(|run| self.histories[&run.task].backed_up).count() / 2;
+        let late = self.runs().filter(|run| {
             self.plan.kind(run.task) == kind
                 && !self.histories[&run.task].backed_up
                 && self.usual[kind as usize].is_straggler(now - run.began, run.report.done)
