@@ -84,6 +84,11 @@ impl Backlog {
         }
     }
 
+    /// The session counts every grant against its ask, even one that never gets a task.
+    pub fn note_grant(&mut self) {
+        self.changed = true;
+    }
+
     pub fn shun(&mut self, node: &str) {
         self.changed |= self.shunned.insert(node.to_owned());
     }
@@ -97,8 +102,6 @@ impl Backlog {
     /// How long a task should hold out for the right node is the scheduler's to judge. So only a
     /// container that it has just granted takes a task that would rather be elsewhere.
     pub fn take(&mut self, plan: &Plan, kind: Kind, offer: Offer<'_>) -> Option<u64> {
-        // Every grant changes what the session still asks for.
-        self.changed |= offer.ask.is_some();
         if offer.ask.is_none() && self.shunned.contains(offer.node) {
             return None;
         }

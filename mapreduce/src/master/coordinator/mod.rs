@@ -210,6 +210,7 @@ impl Coordinator {
     fn take(&mut self, session: &mut impl Controls, event: Event) {
         match event {
             Event::Granted(container, grant) => {
+                self.backlog.note_grant();
                 let (node, ask) = (grant.node.unwrap_or_default(), Some(grant.ask));
                 self.workers.insert(
                     container,
@@ -342,5 +343,47 @@ impl Coordinator {
                 self.call_off(session, container);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clew_client::master::{Input, Message as Sent, Session};
+    use clew_proto::{
+        Now,
+        v1::{ContainerEnd, Grant, MasterNews, MasterWelcome, SignedGrant},
+    };
+
+    use super::*;
+    use crate::proto::{Job, Split, Splits};
+
+    #[test]
+    fn a_container_that_ends_before_it_gets_a_task_is_asked_for_again() {
+        let splits = Splits { splits: vec![Split::default()], ..Splits::default() };
+        let plan = Plan::new(Job::default(), splits, String::new());
+        let mut core =
+            Coordinator::new(plan, Saved::default(), &Contact::default(), Contact::default());
+        let mut session = Session::default();
+        session.flush();
+        let mut totals_asked_after = |news| {
+            session.receive(Now::default(), Input::Leader(news));
+            let events = session.events(Now::default());
+            core.handle(&mut session, events);
+            let asks = session.flush().into_iter().flat_map(|sent| match sent {
+                Sent::Report(report) => report.asks,
+                _ => Vec::new(),
+            });
+            Vec::from_iter(asks.map(|ask| ask.total))
+        };
+        let welcome = Some(MasterWelcome::default());
+        assert_eq!(totals_asked_after(MasterNews { welcome, ..MasterNews::default() }), [1]);
+
+        let grant = Grant { container: 7, ..Grant::default() }.encode_to_vec();
+        let granted_and_ended = MasterNews {
+            grants: vec![SignedGrant { grant, ..SignedGrant::default() }],
+            ended: vec![ContainerEnd { container: 7, ..ContainerEnd::default() }],
+            ..MasterNews::default()
+        };
+        assert_eq!(totals_asked_after(granted_and_ended), [2]);
     }
 }
