@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use clew_proto::v1::{Counter, NodeAddress};
+use clew_proto::{
+    limits::CHECKPOINT_BYTES,
+    v1::{Counter, NodeAddress},
+};
+use prost::Message;
 
 use super::plan::{Kind, Plan};
 use crate::{
@@ -14,6 +18,8 @@ use crate::{
 
 /// Of the reducers with the most records.
 const SKEW_ROWS: usize = 10;
+/// The rest of a checkpoint is for the SDK's own part, which lists the containers.
+const SAVED_BYTES: usize = CHECKPOINT_BYTES - (192 << 10);
 
 pub struct Ledger {
     /// Its `counters` are filled in when it is saved.
@@ -37,8 +43,18 @@ impl Ledger {
         Self { saved, counters, places, done }
     }
 
-    pub fn save(&self) -> Saved {
-        Saved { counters: self.counters.list(), ..self.saved.clone() }
+    /// Maps may have run in more containers than a checkpoint can list. Those of the latest are then
+    /// saved as not done, and a later master runs them again.
+    pub fn save(&self, plan: &Plan) -> Saved {
+        let mut saved = Saved { counters: self.counters.list(), ..self.saved.clone() };
+        while saved.encoded_len() > SAVED_BYTES && !saved.places.is_empty() {
+            saved.places.truncate(saved.places.len() * 3 / 4);
+            let maps = &mut saved.done[..plan.count(Kind::Map) as usize];
+            for mark in maps.iter_mut().filter(|mark| **mark as usize > saved.places.len()) {
+                *mark = 0;
+            }
+        }
+        saved
     }
 
     pub fn is_done(&self, task: u64) -> bool {
@@ -128,5 +144,33 @@ impl Ledger {
 
     fn place(&self, map: u64) -> Option<&Place> {
         self.saved.places.get(self.saved.done[map as usize].checked_sub(1)? as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::{Config, Job, Split, Splits};
+
+    #[test]
+    fn a_checkpoint_fits_even_if_each_map_had_a_container_of_its_own() {
+        let config = Some(Config { reducers: 1, ..Config::default() });
+        let splits = Splits { splits: vec![Split::default(); 100_000], ..Splits::default() };
+        let plan = Plan::new(Job { config, ..Job::default() }, splits, String::new());
+        let node = NodeAddress { name: "node-1".into(), address: "192.0.2.1:8041".into() };
+        let run = |task| Run { container: task + 1, task };
+        let mut ledger = Ledger::new(&plan, Saved::default());
+        for task in 0..=100_000 {
+            let report = RunReport { run: Some(run(task)), ..RunReport::default() };
+            ledger.finish(&plan, &node, &report).unwrap();
+        }
+
+        let saved = ledger.save(&plan);
+        assert!(saved.encoded_len() <= SAVED_BYTES);
+        let mut next = Ledger::new(&plan, saved);
+        let kept = next.done(Kind::Map);
+        assert!(kept > 10_000 && next.done(Kind::Reduce) == 1, "{kept} maps are kept");
+        assert!((0..kept).all(|task| next.lose(&plan, run(task)).is_some()));
+        assert_eq!(next.done(Kind::Map), 0);
     }
 }

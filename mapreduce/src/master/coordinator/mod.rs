@@ -161,7 +161,7 @@ impl Coordinator {
     }
 
     pub fn save(&self) -> Vec<u8> {
-        self.ledger.save().encode_to_vec()
+        self.ledger.save(&self.plan).encode_to_vec()
     }
 
     /// When to call [`Self::handle`] even if nothing has happened.
