@@ -107,6 +107,18 @@ impl Plan {
             }
             skip -= piece.length;
         }
+        // If every file is empty. With no piece at all, the mapper would be given its number.
+        if pieces.is_empty() {
+            pieces.extend(all().next().cloned());
+        }
         Split { pieces, ..Split::default() }
     }
+}
+
+#[test]
+fn the_sample_of_empty_files_is_an_empty_file() {
+    let empty = Piece { url: "file:///empty".into(), ..Piece::default() };
+    let split = Split { pieces: vec![empty], ..Split::default() };
+    let splits = Splits { splits: vec![split.clone(); 2], ..Splits::default() };
+    assert_eq!(Plan::new(Job::default(), splits, String::new()).sample(), split);
 }
