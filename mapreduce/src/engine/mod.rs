@@ -39,6 +39,9 @@ pub trait Stage: Send {
 /// Gives a record's reducer, from its group and its key.
 pub type Partition<'a> = &'a (dyn Fn(&[u8], &[u8]) -> usize + Sync);
 
+/// Called for each block that is written, so that a long merge does not pass for a hang.
+pub type Tick = fn();
+
 /// A key's first eight bytes, as a number that orders as they do.
 #[inline]
 fn prefix(key: &[u8]) -> u64 {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Cursor, Merge,
+    Cursor, Merge, Tick,
     merge::FAN_IN,
     spill::{Spill, SpillWriter},
 };
@@ -11,13 +11,14 @@ use super::{
 pub struct Pile {
     sections: usize,
     spills: Vec<Spill>,
+    tick: Tick,
     /// How many records it has written, in every pass.
     pub written: u64,
 }
 
 impl Pile {
-    pub fn new(sections: usize) -> Self {
-        Self { sections, spills: Vec::new(), written: 0 }
+    pub fn new(sections: usize, tick: Tick) -> Self {
+        Self { sections, spills: Vec::new(), tick, written: 0 }
     }
 
     /// Adds a spill, whose sections `write` fills. It says how many records it wrote.
@@ -25,7 +26,7 @@ impl Pile {
         &mut self,
         write: impl FnOnce(&mut SpillWriter) -> Result<u64>,
     ) -> Result<()> {
-        let mut writer = SpillWriter::new()?;
+        let mut writer = SpillWriter::new(self.tick)?;
         self.written += write(&mut writer)?;
         self.push(writer.finish(self.sections)?)
     }
@@ -63,7 +64,8 @@ impl Pile {
     }
 
     fn merge_from(&mut self, first: usize) -> Result<()> {
-        let parts = Self { spills: self.spills.split_off(first), ..Self::new(self.sections) };
+        let parts =
+            Self { spills: self.spills.split_off(first), ..Self::new(self.sections, self.tick) };
         let merge = |writer: &mut SpillWriter, section| {
             writer.put_all(section, Merge::new(parts.cursors(section))?)
         };

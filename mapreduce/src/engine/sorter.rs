@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use clew_proto::kept;
 
-use super::{Partition, Pile, Sink, Stage, buffer::Buffer, spill::Spill};
+use super::{Partition, Pile, Sink, Stage, Tick, buffer::Buffer, spill::Spill};
 
 /// The buffer is spilled when it is this many fifths full. The map goes on in the rest meanwhile.
 const SPILL_FIFTHS: usize = 4;
@@ -21,6 +21,7 @@ pub struct Sorter<'a> {
     pub capacity: usize,
     pub partitions: usize,
     pub partition: Partition<'a>,
+    pub tick: Tick,
 }
 
 /// One spill, with a section for each partition.
@@ -73,7 +74,7 @@ impl Sorter<'_> {
         let ((full, buffers), (done, spilt)) = (mpsc::sync_channel(0), mpsc::channel());
         let folds = combiner.is_some();
         let spiller = scope.spawn(move || {
-            let mut pile = Pile::new(self.partitions);
+            let mut pile = Pile::new(self.partitions, self.tick);
             for buffer in buffers {
                 self.spill(buffer, combiner.as_deref_mut(), &mut pile)?;
                 done.send(()).ok();
@@ -180,6 +181,8 @@ impl Sorted {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -196,6 +199,17 @@ mod tests {
             }
             all.iter().rev().try_for_each(|(key, value)| out.put(key, value))
         }
+    }
+
+    #[test]
+    fn the_merge_after_the_last_record_shows_that_it_moves() {
+        static TICKS: AtomicU64 = AtomicU64::new(0);
+        let tick = || _ = TICKS.fetch_add(1, Relaxed);
+        let sorter = Sorter { capacity: 1 << 20, partitions: 1, partition: &|_, _| 0, tick };
+        let map = |out: &mut dyn Sink| (0..10).try_for_each(|key| out.put(&[key], &[0; 1 << 20]));
+        // Each record is a block, which is spilled and then merged.
+        assert_eq!(sorter.sort(None, map).unwrap().spilled, 20);
+        assert_eq!(TICKS.load(Relaxed), 20);
     }
 
     proptest! {
@@ -215,7 +229,7 @@ mod tests {
             let mut reverser = Reverser;
             let combiner = combine.then_some(&mut reverser as &mut dyn Stage);
             let map = |out: &mut dyn Sink| records.iter().try_for_each(|(key, value)| out.put(key, value));
-            let sorted = Sorter { capacity, partitions, partition: &partition }.sort(combiner, map).unwrap();
+            let sorted = Sorter { capacity, partitions, partition: &partition, tick: || () }.sort(combiner, map).unwrap();
 
             for section in 0..partitions {
                 let (mut merge, mut found) = (Merge::new(vec![sorted.spill.section(section)]).unwrap(), Vec::new());

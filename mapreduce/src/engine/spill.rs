@@ -16,7 +16,7 @@ use anyhow::Result;
 use prost::encoding::{decode_varint, encode_varint};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Record, Source, prefix};
+use super::{Record, Source, Tick, prefix};
 use crate::RECORD_BYTES;
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -35,6 +35,7 @@ pub struct SpillWriter {
     block: Vec<u8>,
     written: u64,
     ends: Vec<u64>,
+    tick: Tick,
 }
 
 /// It is deleted when it is dropped, but stays readable through its cursors.
@@ -62,9 +63,9 @@ struct Section {
 
 impl SpillWriter {
     /// In the temporary directory, which for a task is its work directory.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(tick: Tick) -> io::Result<Self> {
         let (file, block) = (NamedTempFile::new()?, vec![0; HEADER_BYTES]);
-        Ok(Self { file, block, written: 0, ends: Vec::new() })
+        Ok(Self { file, block, written: 0, ends: Vec::new(), tick })
     }
 
     /// Sections come in order, and those that are left out are empty.
@@ -109,6 +110,7 @@ impl SpillWriter {
             self.file.write_all(&self.block)?;
             self.written += self.block.len() as u64;
             self.block.truncate(HEADER_BYTES);
+            (self.tick)();
         }
         Ok(())
     }
@@ -191,7 +193,7 @@ mod tests {
 
     #[test]
     fn any_changed_byte_and_any_cut_within_a_block_is_noticed() {
-        let mut writer = SpillWriter::new().unwrap();
+        let mut writer = SpillWriter::new(|| ()).unwrap();
         writer.put(0, (b"key", b"value")).unwrap();
         let whole = std::fs::read(&writer.finish(1).unwrap().path).unwrap();
         let read = |bytes: Vec<u8>| {

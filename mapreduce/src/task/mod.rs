@@ -164,8 +164,12 @@ fn map(context: &Context, logic: &mut Logic, work: MapWork) -> Result<()> {
         Some(partitioner) => partitioner.partition(key, partitions),
         None => hash(group) % partitions,
     };
-    let sorter =
-        Sorter { capacity: config.sort_buffer_bytes as usize, partitions, partition: &partition };
+    let sorter = Sorter {
+        capacity: config.sort_buffer_bytes as usize,
+        partitions,
+        partition: &partition,
+        tick,
+    };
     let map =
         |out: &mut dyn Sink| input.explain(|input| logic.mapper.run(input, &mut meter.watch(out)));
     let mut combiner = logic.combiner.as_mut().map(|it| meter.watch(&mut **it));
@@ -194,6 +198,10 @@ fn reduce(
     }
     drop(records);
     output.finish(REDUCERS)
+}
+
+fn tick() {
+    Context::current().meter.tick();
 }
 
 /// Every release must choose alike, as nodes may be upgraded under a job.

@@ -21,7 +21,7 @@ use clew_proto::{
 };
 use tokio::task::JoinHandle;
 
-use super::Context;
+use super::{Context, tick};
 use crate::{
     counters::{INPUT_RECORDS, REDUCERS},
     engine::{Cursor, Damaged, Merge, Pile, Record, Source},
@@ -89,7 +89,8 @@ impl Shuffle {
 
     pub fn gather(self: &Arc<Self>, work: &ReduceWork) -> Result<Records> {
         let own_node = env::var(clew_proto::env::NODE)?;
-        let haul = Haul { small: Vec::new(), small_bytes: 0, near: Vec::new(), pile: Pile::new(1) };
+        let haul =
+            Haul { small: Vec::new(), small_bytes: 0, near: Vec::new(), pile: Pile::new(1, tick) };
         // Each reducer begins at another node, so that none has them all at once.
         let nodes =
             (0..self.nodes.len()).map(|turn| (turn + self.partition as usize) % self.nodes.len());
@@ -154,7 +155,7 @@ impl Shuffle {
                 }
                 if far.len() == FAR_SECTIONS || next == end && !far.is_empty() {
                     // Outside the lock, as this is the transfer itself.
-                    let mut own = Pile::new(1);
+                    let mut own = Pile::new(1, tick);
                     own.add_merged(mem::take(&mut far))?;
                     lock(haul).pile.absorb(own)?;
                 }
