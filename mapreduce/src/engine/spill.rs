@@ -168,7 +168,7 @@ impl Cursor {
             _ => anyhow::Error::from(error),
         };
         let mut header = [[0; 4]; 2];
-        let got = self.source.read(header.as_flattened_mut())?;
+        let got = self.source.read(header.as_flattened_mut()).map_err(cut_short)?;
         if got == 0 {
             return Ok(false);
         }
@@ -207,5 +207,17 @@ mod tests {
                 assert_eq!(read(bytes).unwrap_err().downcast::<Damaged>().unwrap().origin, Some(7));
             }
         }
+    }
+
+    #[test]
+    fn a_source_that_says_it_was_cut_between_blocks_is_damaged() {
+        struct Cut;
+        impl Read for Cut {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+        }
+        let error = Cursor::new(Cut, Some(7)).advance().unwrap_err();
+        assert_eq!(error.downcast::<Damaged>().unwrap().origin, Some(7));
     }
 }

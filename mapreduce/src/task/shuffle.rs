@@ -5,6 +5,7 @@
 //! lasts as long as the reducer does, and otherwise one that puts it on this node's disk.
 
 use std::{
+    collections::BTreeSet,
     env,
     io::{self, Read},
     mem,
@@ -43,7 +44,9 @@ pub struct Shuffle {
     /// Every map's run, with the place of its node among the holders.
     maps: Vec<(usize, Run)>,
     nodes: Vec<KeptFiles>,
-    lost: Mutex<Vec<Run>>,
+    /// The places of the nodes at which a read has failed. Files go missing by the disk, so all of
+    /// such a node's count as lost: finding them one at a time would take a run for each.
+    failed: Mutex<BTreeSet<usize>>,
 }
 
 /// What has been fetched so far.
@@ -84,7 +87,7 @@ impl Shuffle {
         let maps =
             holders.flat_map(|(node, holder)| holder.maps.iter().map(move |run| (node, *run)));
         let (maps, nodes) = (maps.collect(), work.holders.iter().map(connect).collect());
-        Arc::new(Self { context, partition: work.partition, maps, nodes, lost: Mutex::default() })
+        Arc::new(Self { context, partition: work.partition, maps, nodes, failed: Mutex::default() })
     }
 
     pub fn gather(self: &Arc<Self>, work: &ReduceWork) -> Result<Records> {
@@ -96,7 +99,8 @@ impl Shuffle {
             (0..self.nodes.len()).map(|turn| (turn + self.partition as usize) % self.nodes.len());
         let (haul, nodes) = (Mutex::new(haul), Mutex::new(nodes));
         let fetcher = || {
-            while let Some(node) = { lock(&nodes).next() }.filter(|_| lock(&self.lost).is_empty()) {
+            while let Some(node) = { lock(&nodes).next() }.filter(|_| lock(&self.failed).is_empty())
+            {
                 let is_near =
                     work.holders[node].node.as_ref().is_some_and(|it| it.name == own_node);
                 self.fetch_from(node, is_near, &haul)?;
@@ -119,7 +123,9 @@ impl Shuffle {
     /// The maps for want of whose output the reducer met `error`, if that was the cause.
     pub fn lost(&self, error: &anyhow::Error) -> Vec<Run> {
         let damaged = error.downcast_ref::<Damaged>().and_then(|damaged| damaged.origin);
-        lock(&self.lost).iter().copied().chain(damaged.map(|map| self.maps[map].1)).collect()
+        let failed = lock(&self.failed);
+        let gone = self.maps.iter().filter(|(node, _)| failed.contains(node));
+        gone.chain(damaged.map(|map| &self.maps[map])).map(|&(_, run)| run).collect()
     }
 
     fn fetch_from(self: &Arc<Self>, node: usize, is_near: bool, haul: &Mutex<Haul>) -> Result<()> {
@@ -176,8 +182,7 @@ impl Shuffle {
         let pieces = Vec::from_iter(self.maps[maps].iter().map(piece));
         self.context.meter.tick();
         self.nodes[node].read(&pieces, self.chunk_bytes()).await.map_err(|error| {
-            // Files go missing by the disk, and finding them one at a time would take a run for each.
-            lock(&self.lost).extend(self.maps.iter().filter(|it| it.0 == node).map(|it| it.1));
+            lock(&self.failed).insert(node);
             anyhow!("cannot fetch the output of map {}: {error}", first.task)
         })
     }
