@@ -4,19 +4,20 @@ mod buffer;
 mod lines;
 mod merge;
 mod pile;
-mod run;
 mod sorter;
+mod spill;
 
 use anyhow::Result;
 pub use lines::Lines;
 pub use merge::Merge;
 pub use pile::Pile;
-pub use run::{Cursor, Damaged};
 pub use sorter::Sorter;
+pub use spill::{Cursor, Damaged};
 
 /// A key and a value.
 pub type Record<'a> = (&'a [u8], &'a [u8]);
 
+/// Records, each of which lasts until the next is read.
 pub trait Source: Send {
     fn next(&mut self) -> Result<Option<Record<'_>>>;
 }
@@ -37,6 +38,9 @@ pub trait Stage: Send {
 
 /// Gives a record's reducer, from its group and its key.
 pub type Partition<'a> = &'a (dyn Fn(&[u8], &[u8]) -> usize + Sync);
+
+/// Called for each block that is written, so that a long merge does not pass for a hang.
+pub type Tick = fn();
 
 /// A key's first eight bytes, as a number that orders as they do.
 #[inline]

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use clew_proto::kept;
 
-use super::{Partition, Pile, Sink, Stage, buffer::Buffer, run::Run};
+use super::{Partition, Pile, Sink, Stage, Tick, buffer::Buffer, spill::Spill};
 
 /// The buffer is spilled when it is this many fifths full. The map goes on in the rest meanwhile.
 const SPILL_FIFTHS: usize = 4;
@@ -21,17 +21,18 @@ pub struct Sorter<'a> {
     pub capacity: usize,
     pub partitions: usize,
     pub partition: Partition<'a>,
+    pub tick: Tick,
 }
 
-/// One run, with a section for each partition.
+/// One spill, with a section for each partition.
 pub struct Sorted {
-    run: Run,
+    spill: Spill,
     /// Records: those that the map put, and those written to disk in every pass.
     pub put: u64,
     pub spilled: u64,
 }
 
-/// The map's end.
+/// Takes the map's records, and hands each full buffer to the thread that spills.
 struct Filler<'a> {
     sorter: Sorter<'a>,
     folds: bool,
@@ -44,7 +45,7 @@ struct Filler<'a> {
     put: u64,
 }
 
-/// A combiner's end. Its records are sorted again, as nothing says that it keeps their order.
+/// Takes a combiner's records. They are sorted again, as nothing says that it keeps their order.
 struct Refiller<'a> {
     sorter: Sorter<'a>,
     buffer: Buffer,
@@ -73,7 +74,7 @@ impl Sorter<'_> {
         let ((full, buffers), (done, spilt)) = (mpsc::sync_channel(0), mpsc::channel());
         let folds = combiner.is_some();
         let spiller = scope.spawn(move || {
-            let mut pile = Pile::new(self.partitions);
+            let mut pile = Pile::new(self.partitions, self.tick);
             for buffer in buffers {
                 self.spill(buffer, combiner.as_deref_mut(), &mut pile)?;
                 done.send(()).ok();
@@ -92,8 +93,8 @@ impl Sorter<'_> {
         // A spill that failed is why the map did.
         let mut pile = spiller.join().map_err(|_| anyhow!("the combiner panicked"))??;
         mapped?;
-        let run = pile.take_run()?;
-        Ok(Sorted { run, put, spilled: pile.written })
+        let spill = pile.take_whole()?;
+        Ok(Sorted { spill, put, spilled: pile.written })
     }
 
     fn spill(
@@ -103,7 +104,7 @@ impl Sorter<'_> {
         pile: &mut Pile,
     ) -> Result<()> {
         buffer.sort();
-        let Some(combiner) = combiner else { return pile.add(|run| buffer.write(run)) };
+        let Some(combiner) = combiner else { return pile.add(|writer| buffer.write(writer)) };
         let mut combined =
             Refiller { sorter: self, buffer: Buffer::new(self.capacity, false)?, pile };
         combiner.run(&mut buffer.reader(), &mut combined)?;
@@ -155,7 +156,7 @@ impl Sink for Filler<'_> {
 impl Refiller<'_> {
     fn spill(&mut self) -> Result<()> {
         self.buffer.sort();
-        self.pile.add(|run| self.buffer.write(run))?;
+        self.pile.add(|writer| self.buffer.write(writer))?;
         self.buffer.clear();
         Ok(())
     }
@@ -171,7 +172,7 @@ impl Sink for Refiller<'_> {
 impl Sorted {
     /// Leaves it for the node to keep, under the secret of which `lock` is the SHA-256. Gives its size.
     pub fn keep(self, lock: &str) -> Result<u64> {
-        let Run { file, path, ends } = self.run;
+        let Spill { file, path, ends } = self.spill;
         (&*file).write_all(&kept::trailer(&ends, lock))?;
         path.persist(Path::new(kept::FILE_NAME))?;
         Ok(ends.last().copied().unwrap_or(0))
@@ -180,6 +181,8 @@ impl Sorted {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
@@ -196,6 +199,17 @@ mod tests {
             }
             all.iter().rev().try_for_each(|(key, value)| out.put(key, value))
         }
+    }
+
+    #[test]
+    fn the_merge_after_the_last_record_shows_that_it_moves() {
+        static TICKS: AtomicU64 = AtomicU64::new(0);
+        let tick = || _ = TICKS.fetch_add(1, Relaxed);
+        let sorter = Sorter { capacity: 1 << 20, partitions: 1, partition: &|_, _| 0, tick };
+        let map = |out: &mut dyn Sink| (0..10).try_for_each(|key| out.put(&[key], &[0; 1 << 20]));
+        // Each record is a block, which is spilled and then merged.
+        assert_eq!(sorter.sort(None, map).unwrap().spilled, 20);
+        assert_eq!(TICKS.load(Relaxed), 20);
     }
 
     proptest! {
@@ -215,10 +229,10 @@ mod tests {
             let mut reverser = Reverser;
             let combiner = combine.then_some(&mut reverser as &mut dyn Stage);
             let map = |out: &mut dyn Sink| records.iter().try_for_each(|(key, value)| out.put(key, value));
-            let sorted = Sorter { capacity, partitions, partition: &partition }.sort(combiner, map).unwrap();
+            let sorted = Sorter { capacity, partitions, partition: &partition, tick: || () }.sort(combiner, map).unwrap();
 
             for section in 0..partitions {
-                let (mut merge, mut found) = (Merge::new(vec![sorted.run.section(section)]).unwrap(), Vec::new());
+                let (mut merge, mut found) = (Merge::new(vec![sorted.spill.section(section)]).unwrap(), Vec::new());
                 while let Some((key, value)) = merge.next().unwrap() {
                     found.push((key.to_vec(), value.to_vec()));
                 }

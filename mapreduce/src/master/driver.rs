@@ -13,11 +13,12 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::{
     coordinator::{Chore, Coordinator},
-    service::{Desk, lock},
-    work::Plan,
+    plan::Plan,
+    service::Desk,
 };
 use crate::{
     folder::Folder,
+    lock,
     proto::{Job, Saved, Splits},
 };
 

@@ -5,10 +5,11 @@
 //! lasts as long as the reducer does, and otherwise one that puts it on this node's disk.
 
 use std::{
+    collections::BTreeSet,
     env,
     io::{self, Read},
     mem,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     thread,
 };
 
@@ -21,10 +22,11 @@ use clew_proto::{
 };
 use tokio::task::JoinHandle;
 
-use super::Context;
+use super::{Context, tick};
 use crate::{
     counters::{INPUT_RECORDS, REDUCERS},
     engine::{Cursor, Damaged, Merge, Pile, Record, Source},
+    lock,
     proto::{Holder, ReduceWork, Run},
 };
 
@@ -42,7 +44,9 @@ pub struct Shuffle {
     /// Every map's run, with the place of its node among the holders.
     maps: Vec<(usize, Run)>,
     nodes: Vec<KeptFiles>,
-    lost: Mutex<Vec<Run>>,
+    /// The places of the nodes at which a read has failed. Files go missing by the disk, so all of
+    /// such a node's count as lost: finding them one at a time would take a run for each.
+    failed: Mutex<BTreeSet<usize>>,
 }
 
 /// What has been fetched so far.
@@ -83,18 +87,20 @@ impl Shuffle {
         let maps =
             holders.flat_map(|(node, holder)| holder.maps.iter().map(move |run| (node, *run)));
         let (maps, nodes) = (maps.collect(), work.holders.iter().map(connect).collect());
-        Arc::new(Self { context, partition: work.partition, maps, nodes, lost: Mutex::default() })
+        Arc::new(Self { context, partition: work.partition, maps, nodes, failed: Mutex::default() })
     }
 
     pub fn gather(self: &Arc<Self>, work: &ReduceWork) -> Result<Records> {
         let own_node = env::var(clew_proto::env::NODE)?;
-        let haul = Haul { small: Vec::new(), small_bytes: 0, near: Vec::new(), pile: Pile::new(1) };
+        let haul =
+            Haul { small: Vec::new(), small_bytes: 0, near: Vec::new(), pile: Pile::new(1, tick) };
         // Each reducer begins at another node, so that none has them all at once.
         let nodes =
             (0..self.nodes.len()).map(|turn| (turn + self.partition as usize) % self.nodes.len());
         let (haul, nodes) = (Mutex::new(haul), Mutex::new(nodes));
         let fetcher = || {
-            while let Some(node) = { lock(&nodes).next() }.filter(|_| lock(&self.lost).is_empty()) {
+            while let Some(node) = { lock(&nodes).next() }.filter(|_| lock(&self.failed).is_empty())
+            {
                 let is_near =
                     work.holders[node].node.as_ref().is_some_and(|it| it.name == own_node);
                 self.fetch_from(node, is_near, &haul)?;
@@ -117,7 +123,9 @@ impl Shuffle {
     /// The maps for want of whose output the reducer met `error`, if that was the cause.
     pub fn lost(&self, error: &anyhow::Error) -> Vec<Run> {
         let damaged = error.downcast_ref::<Damaged>().and_then(|damaged| damaged.origin);
-        lock(&self.lost).iter().copied().chain(damaged.map(|map| self.maps[map].1)).collect()
+        let failed = lock(&self.failed);
+        let gone = self.maps.iter().filter(|(node, _)| failed.contains(node));
+        gone.chain(damaged.map(|map| &self.maps[map])).map(|&(_, run)| run).collect()
     }
 
     fn fetch_from(self: &Arc<Self>, node: usize, is_near: bool, haul: &Mutex<Haul>) -> Result<()> {
@@ -126,7 +134,7 @@ impl Shuffle {
         let (meter, mut far) = (&self.context.meter, Vec::new());
         while next < end {
             let maps = next..end.min(next + kept::PIECES);
-            for KeptData { data, rest } in self.context.line.runtime.block_on(self.read(maps, 0))? {
+            for KeptData { data, rest } in self.context.link.runtime.block_on(self.read(maps, 0))? {
                 let (map, length) = (next, data.len());
                 next += 1;
                 meter.expect(length as u64 + rest);
@@ -153,7 +161,7 @@ impl Shuffle {
                 }
                 if far.len() == FAR_SECTIONS || next == end && !far.is_empty() {
                     // Outside the lock, as this is the transfer itself.
-                    let mut own = Pile::new(1);
+                    let mut own = Pile::new(1, tick);
                     own.add_merged(mem::take(&mut far))?;
                     lock(haul).pile.absorb(own)?;
                 }
@@ -174,8 +182,7 @@ impl Shuffle {
         let pieces = Vec::from_iter(self.maps[maps].iter().map(piece));
         self.context.meter.tick();
         self.nodes[node].read(&pieces, self.chunk_bytes()).await.map_err(|error| {
-            // Files go missing by the disk, and finding them one at a time would take a run for each.
-            lock(&self.lost).extend(self.maps.iter().filter(|it| it.0 == node).map(|it| it.1));
+            lock(&self.failed).insert(node);
             anyhow!("cannot fetch the output of map {}: {error}", first.task)
         })
     }
@@ -205,7 +212,7 @@ impl Download {
     fn fetch_ahead(&mut self) {
         if self.rest > 0 && self.next.is_none() {
             let (shuffle, map, offset) = (self.shuffle.clone(), self.map, self.offset);
-            let runtime = &self.shuffle.context.line.runtime;
+            let runtime = &self.shuffle.context.link.runtime;
             self.next =
                 Some(runtime.spawn(async move { shuffle.read(map..map + 1, offset).await }));
         }
@@ -217,7 +224,7 @@ impl Read for Download {
         self.fetch_ahead();
         if let Some(next) = self.next.take_if(|_| self.chunk.is_empty()) {
             let answer =
-                self.shuffle.context.line.runtime.block_on(next)?.map_err(io::Error::other)?;
+                self.shuffle.context.link.runtime.block_on(next)?.map_err(io::Error::other)?;
             self.chunk = answer.into_iter().next().unwrap_or_default().data;
             // If it ends early, the file is another than it was. That must not look like its end.
             self.rest =
@@ -249,8 +256,4 @@ impl Drop for Records {
     fn drop(&mut self) {
         self.context.meter.note(REDUCERS, INPUT_RECORDS, self.count);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
 }

@@ -24,8 +24,8 @@ use prost::Message;
 use super::{
     backlog::{Backlog, Offer},
     ledger::Ledger,
+    plan::{Kind, Plan},
     stragglers::{Usual, most_backups},
-    work::{Kind, Plan},
 };
 use crate::{
     CONTACT_VARIABLE,
@@ -51,7 +51,7 @@ pub struct Coordinator {
     backlog: Backlog,
     workers: BTreeMap<ContainerId, Worker>,
     idle: BTreeSet<ContainerId>,
-    /// Of each task that has run and is not done, or was lost since.
+    /// Of each task that this master has started, or found lost.
     histories: BTreeMap<u64, History>,
     usual: [Usual; 3],
     /// What the runs have used.
@@ -59,10 +59,10 @@ pub struct Coordinator {
     chores: Vec<Chore>,
     chores_under_way: usize,
     next_round: Duration,
-    stage: Stage,
+    state: State,
 }
 
-enum Stage {
+enum State {
     Working,
     /// The outcome is decided, and waits for the chores.
     Ending(Outcome),
@@ -122,7 +122,7 @@ impl Coordinator {
             chores: Vec::new(),
             chores_under_way: 0,
             next_round: Duration::ZERO,
-            stage: Stage::Working,
+            state: State::Working,
         }
     }
 
@@ -136,23 +136,24 @@ impl Coordinator {
         }
         if self.next_round <= session.now() {
             self.next_round = session.now() + ROUND;
-            self.look_at_runs(session);
+            self.time_out_silent_runs(session);
+            self.back_up_stragglers(session.now());
             session.progress(self.progress());
         }
         mem::take(&mut self.idle).into_iter().for_each(|container| self.feed(session, container));
         let kind = self.current_kind();
         self.backlog.ask(session, &self.plan, kind);
 
-        match mem::replace(&mut self.stage, Stage::Concluding) {
-            Stage::Ending(outcome) if self.chores_under_way + self.chores.len() == 0 => {
+        match mem::replace(&mut self.state, State::Concluding) {
+            State::Ending(outcome) if self.chores_under_way + self.chores.len() == 0 => {
                 self.chores.push(Chore::Conclude { outcome, parts: self.plan.count(last) });
             }
-            Stage::Concluded(outcome) => {
+            State::Concluded(outcome) => {
                 session.progress(Progress { contact: None, ..self.progress() });
                 session.finish(outcome);
                 self.next_round = Duration::MAX;
             }
-            stage => self.stage = stage,
+            state => self.state = state,
         }
         session.checkpoint(|| self.save());
         self.chores_under_way += self.chores.len();
@@ -160,7 +161,7 @@ impl Coordinator {
     }
 
     pub fn save(&self) -> Vec<u8> {
-        self.ledger.save().encode_to_vec()
+        self.ledger.save(&self.plan).encode_to_vec()
     }
 
     /// When to call [`Self::handle`] even if nothing has happened.
@@ -180,9 +181,8 @@ impl Coordinator {
             (Chore::Publish { run, .. }, Err(detail)) => {
                 self.fall_short(session, *run, Exit { detail, ..Exit::exited(1) });
             }
-            (Chore::Discard { .. }, result) => {
-                result.err().into_iter().for_each(|why| session.notice(why))
-            }
+            (Chore::Discard { .. }, Ok(())) => {}
+            (Chore::Discard { .. }, Err(why)) => session.notice(why),
             (Chore::Conclude { outcome, .. }, result) => self.conclude(outcome, result),
         }
     }
@@ -198,18 +198,19 @@ impl Coordinator {
         } else {
             outcome::Result::Failed
         });
-        self.stage = Stage::Concluded(outcome);
+        self.state = State::Concluded(outcome);
     }
 
     /// The kind of task to start, if any.
     fn current_kind(&self) -> Option<Kind> {
         let unfinished = |&kind: &Kind| self.ledger.done(kind) < self.plan.count(kind);
-        Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.stage, Stage::Working))
+        Kind::ALL.into_iter().find(unfinished).filter(|_| matches!(self.state, State::Working))
     }
 
     fn take(&mut self, session: &mut impl Controls, event: Event) {
         match event {
             Event::Granted(container, grant) => {
+                self.backlog.note_grant();
                 let (node, ask) = (grant.node.unwrap_or_default(), Some(grant.ask));
                 self.workers.insert(
                     container,
@@ -258,6 +259,10 @@ impl Coordinator {
         history.runs.insert(container);
     }
 
+    fn runs(&self) -> impl Iterator<Item = &Running> {
+        self.workers.values().filter_map(|worker| worker.run.as_ref())
+    }
+
     fn take_run(&mut self, container: ContainerId) -> Option<Running> {
         let run = self.workers.get_mut(&container)?.run.take()?;
         self.histories.entry(run.task).or_default().runs.remove(&container);
@@ -277,8 +282,7 @@ impl Coordinator {
         }
     }
 
-    /// Times silent runs out, and backs stragglers up.
-    fn look_at_runs(&mut self, session: &mut impl Controls) {
+    fn time_out_silent_runs(&mut self, session: &mut impl Controls) {
         let (now, limit) = (session.now(), self.plan.job.timeout_ms);
         let is_silent = |run: &Running| {
             limit > 0 && now.saturating_sub(run.moved) > Duration::from_millis(limit)
@@ -290,20 +294,21 @@ impl Coordinator {
                 limit: Some(limit),
                 ..Exit::new(Cause::TimedOut, "it neither read, wrote nor reported")
             };
-            self.give_up(session, container)
-                .into_iter()
-                .for_each(|run| self.fall_short(session, run, exit.clone()));
+            if let Some(run) = self.give_up(session, container) {
+                self.fall_short(session, run, exit);
+            }
         }
+    }
 
-        let allowed = [false, self.plan.job.speculate_maps, self.plan.job.speculate_reducers];
+    fn back_up_stragglers(&mut self, now: Duration) {
         let Some(kind) =
-            self.current_kind().filter(|&it| allowed[it as usize] && self.backlog.is_empty(it))
+            self.current_kind().filter(|&it| self.plan.speculates(it) && self.backlog.is_empty(it))
         else {
             return;
         };
-        let runs = || self.workers.values().filter_map(|worker| worker.run.as_ref());
-        let backups = runs().filter(|run| self.histories[&run.task].backed_up).count() / 2;
-        let late = runs().filter(|run| {
+        // A task that is backed up has two runs.
+        let backups = self.runs().filter(|run| self.histories[&run.task].backed_up).count() / 2;
+        let late = self.runs().filter(|run| {
             self.plan.kind(run.task) == kind
                 && !self.histories[&run.task].backed_up
                 && self.usual[kind as usize].is_straggler(now - run.began, run.report.done)
@@ -332,11 +337,53 @@ impl Coordinator {
 
     /// The first outcome stands.
     pub fn end(&mut self, session: &mut impl Controls, outcome: Outcome) {
-        if let Stage::Working = self.stage {
-            self.stage = Stage::Ending(outcome);
+        if let State::Working = self.state {
+            self.state = State::Ending(outcome);
             for container in Vec::from_iter(self.workers.keys().copied()) {
                 self.call_off(session, container);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clew_client::master::{Input, Message as Sent, Session};
+    use clew_proto::{
+        Now,
+        v1::{ContainerEnd, Grant, MasterNews, MasterWelcome, SignedGrant},
+    };
+
+    use super::*;
+    use crate::proto::{Job, Split, Splits};
+
+    #[test]
+    fn a_container_that_ends_before_it_gets_a_task_is_asked_for_again() {
+        let splits = Splits { splits: vec![Split::default()], ..Splits::default() };
+        let plan = Plan::new(Job::default(), splits, String::new());
+        let mut core =
+            Coordinator::new(plan, Saved::default(), &Contact::default(), Contact::default());
+        let mut session = Session::default();
+        session.flush();
+        let mut totals_asked_after = |news| {
+            session.receive(Now::default(), Input::Leader(news));
+            let events = session.events(Now::default());
+            core.handle(&mut session, events);
+            let asks = session.flush().into_iter().flat_map(|sent| match sent {
+                Sent::Report(report) => report.asks,
+                _ => Vec::new(),
+            });
+            Vec::from_iter(asks.map(|ask| ask.total))
+        };
+        let welcome = Some(MasterWelcome::default());
+        assert_eq!(totals_asked_after(MasterNews { welcome, ..MasterNews::default() }), [1]);
+
+        let grant = Grant { container: 7, ..Grant::default() }.encode_to_vec();
+        let granted_and_ended = MasterNews {
+            grants: vec![SignedGrant { grant, ..SignedGrant::default() }],
+            ended: vec![ContainerEnd { container: 7, ..ContainerEnd::default() }],
+            ..MasterNews::default()
+        };
+        assert_eq!(totals_asked_after(granted_and_ended), [2]);
     }
 }

@@ -1,4 +1,4 @@
-//! A run: sorted records, in a section for each reducer.
+//! A spill: a file of sorted records, in a section for each reducer.
 //!
 //! A section is a series of blocks. A block is its length and its CRC-32, 32 bits each in
 //! little-endian order, and then whole records. A record is the lengths of its key and its value,
@@ -16,7 +16,7 @@ use anyhow::Result;
 use prost::encoding::{decode_varint, encode_varint};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Record, Source, prefix};
+use super::{Record, Source, Tick, prefix};
 use crate::RECORD_BYTES;
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -30,15 +30,16 @@ pub struct Damaged {
     pub origin: Option<usize>,
 }
 
-pub struct RunWriter {
+pub struct SpillWriter {
     file: NamedTempFile,
     block: Vec<u8>,
     written: u64,
     ends: Vec<u64>,
+    tick: Tick,
 }
 
 /// It is deleted when it is dropped, but stays readable through its cursors.
-pub struct Run {
+pub struct Spill {
     pub file: Arc<File>,
     pub path: TempPath,
     /// Of each section.
@@ -60,11 +61,11 @@ struct Section {
     rest: Range<u64>,
 }
 
-impl RunWriter {
+impl SpillWriter {
     /// In the temporary directory, which for a task is its work directory.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(tick: Tick) -> io::Result<Self> {
         let (file, block) = (NamedTempFile::new()?, vec![0; HEADER_BYTES]);
-        Ok(Self { file, block, written: 0, ends: Vec::new() })
+        Ok(Self { file, block, written: 0, ends: Vec::new(), tick })
     }
 
     /// Sections come in order, and those that are left out are empty.
@@ -89,10 +90,10 @@ impl RunWriter {
         Ok(count)
     }
 
-    pub fn finish(mut self, sections: usize) -> io::Result<Run> {
+    pub fn finish(mut self, sections: usize) -> io::Result<Spill> {
         self.end_sections(sections)?;
         let (file, path) = self.file.into_parts();
-        Ok(Run { file: Arc::new(file), path, ends: self.ends })
+        Ok(Spill { file: Arc::new(file), path, ends: self.ends })
     }
 
     fn end_sections(&mut self, count: usize) -> io::Result<()> {
@@ -109,12 +110,13 @@ impl RunWriter {
             self.file.write_all(&self.block)?;
             self.written += self.block.len() as u64;
             self.block.truncate(HEADER_BYTES);
+            (self.tick)();
         }
         Ok(())
     }
 }
 
-impl Run {
+impl Spill {
     pub fn section(&self, number: usize) -> Cursor {
         let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
         Cursor::new(Section { file: self.file.clone(), rest: start..self.ends[number] }, None)
@@ -166,7 +168,7 @@ impl Cursor {
             _ => anyhow::Error::from(error),
         };
         let mut header = [[0; 4]; 2];
-        let got = self.source.read(header.as_flattened_mut())?;
+        let got = self.source.read(header.as_flattened_mut()).map_err(cut_short)?;
         if got == 0 {
             return Ok(false);
         }
@@ -191,7 +193,7 @@ mod tests {
 
     #[test]
     fn any_changed_byte_and_any_cut_within_a_block_is_noticed() {
-        let mut writer = RunWriter::new().unwrap();
+        let mut writer = SpillWriter::new(|| ()).unwrap();
         writer.put(0, (b"key", b"value")).unwrap();
         let whole = std::fs::read(&writer.finish(1).unwrap().path).unwrap();
         let read = |bytes: Vec<u8>| {
@@ -205,5 +207,17 @@ mod tests {
                 assert_eq!(read(bytes).unwrap_err().downcast::<Damaged>().unwrap().origin, Some(7));
             }
         }
+    }
+
+    #[test]
+    fn a_source_that_says_it_was_cut_between_blocks_is_damaged() {
+        struct Cut;
+        impl Read for Cut {
+            fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+        }
+        let error = Cursor::new(Cut, Some(7)).advance().unwrap_err();
+        assert_eq!(error.downcast::<Damaged>().unwrap().origin, Some(7));
     }
 }
