@@ -27,6 +27,8 @@ mod recovery;
 mod reservations;
 mod status;
 mod submit;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod upkeep;
 mod watch;

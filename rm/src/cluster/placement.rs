@@ -241,7 +241,11 @@ impl Cluster {
         self.totals.count_end(&exit);
         self.nodes[container.node].release(key, &container);
         let id = container.app;
-        let Some(app) = self.apps.get_mut(&id) else { return };
+        // An app that was forgotten may have left the container behind, and its id to another: a
+        // reserved id is submitted again if the store failed the first time.
+        let Some(app) = self.apps.get_mut(&id).filter(|app| app.containers.contains(&key)) else {
+            return;
+        };
         app.accrue(self.now);
         app.containers.remove(&key);
         amounts::subtract(&mut app.allocated, &container.resources);
