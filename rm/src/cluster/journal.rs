@@ -19,13 +19,15 @@ const RETRY: Duration = Duration::from_millis(500);
 const NODE_LIST_BYTES: usize = 512 << 10;
 
 /// In the order of writing, as a commit may be cut short: an app never precedes its id, its queue
-/// or its master's node.
+/// or its master's node, and a submission key is free before another app takes it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dirty {
     Cluster,
     Queues,
     ForgottenNode(String),
     Node(NodeKey),
+    /// The submission key of an app that moved to the history long ago.
+    ForgottenKey(AppId),
     App(AppId),
     Checkpoint(AppId),
     Reservation(AppId),
@@ -172,6 +174,7 @@ impl Cluster {
             Dirty::Node(node) => {
                 Key::Node(self.nodes[node].name.clone()).put(&self.nodes[node].record)
             }
+            Dirty::ForgottenKey(id) => Key::Moved(id).delete(),
             Dirty::App(id) => return Some(self.app_change(id)),
             Dirty::Reservation(id) => match self.reservations.get(id) {
                 Some(record) => Key::Reservation(id).put(record),
@@ -185,19 +188,23 @@ impl Cluster {
     }
 
     fn app_change(&self, id: AppId) -> Change {
-        let app = self.apps.get(&id);
-        let record = app.map(|app| Key::App(id).put(&self.app_record(app)));
-        let mut change = vec![record.unwrap_or_else(|| Key::App(id).delete())];
-        if app.is_none() {
-            let key = Key::Moved(id);
-            change.push(self.moved.get(&id).map_or_else(|| key.delete(), |moved| key.put(moved)));
+        let (key, submission, checkpoint) =
+            (Key::App(id), Key::Submission(id), Key::Checkpoint(id));
+        let Some(app) = self.apps.get(&id) else {
+            return match self.moved.get(&id) {
+                // Its other records went when its outcome was stored.
+                Some(moved) => vec![key.delete(), Key::Moved(id).put(moved)],
+                None => vec![key.delete(), submission.delete(), checkpoint.delete()],
+            };
+        };
+        let record = key.put(&self.app_record(app));
+        match app.live() {
+            Some(live) if !app.accepted() => vec![record, submission.put(&live.submission)],
+            None if app.record.outcome.is_some() => {
+                vec![record, submission.delete(), checkpoint.delete()]
+            }
+            Some(_) | None => vec![record],
         }
-        if app.is_none_or(|app| app.record.outcome.is_some()) {
-            change.extend([Key::Submission(id).delete(), Key::Checkpoint(id).delete()]);
-        } else if let Some(new) = app.filter(|app| !app.accepted()).and_then(|app| app.live()) {
-            change.push(Key::Submission(id).put(&new.submission));
-        }
-        change
     }
 
     fn app_record(&self, app: &App) -> AppRecord {

@@ -91,7 +91,7 @@ impl Cluster {
             && let Some(MovedRecord { user, key }) = self.moved.remove(&oldest)
         {
             self.submitted.remove(&(user, key));
-            self.journal.mark(Dirty::App(oldest));
+            self.journal.mark(Dirty::ForgottenKey(oldest));
         }
     }
 }

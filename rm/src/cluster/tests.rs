@@ -113,3 +113,26 @@ fn an_app_is_not_credited_with_the_container_of_a_failed_try_at_its_id() {
     assert_eq!(rig.core.app_status(id).unwrap().allocated, Some(Resources::new(64, 0)));
     assert_eq!(rig.core.list_containers(id, 0).unwrap().containers.len(), 1);
 }
+
+#[test]
+fn an_app_takes_nine_writes_and_in_the_end_leaves_nothing() {
+    let mut rig = Rig::new(Limits { finished_apps: 2, ..Limits::default() });
+    for key in 1..=10 {
+        let before = rig.writes.len();
+        let id = rig.call(submit(key, 0)).unwrap();
+        rig.end(rig.core.last_container, Exit::exited(1));
+        rig.tell(Event::Moved(vec![id]));
+        assert_eq!(rig.call(submit(key, 0)).unwrap(), id);
+        // Three to begin, three to end, two to move, and one to forget an older app's key.
+        assert_eq!(rig.writes.len() - before, 8 + usize::from(key > 2));
+    }
+
+    let store = BTreeMap::from_iter(rig.writes.iter().map(|write| (&write.key, &write.value)));
+    let kept = store.into_iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+    assert_eq!(Vec::from_iter(kept), ["cluster", "moved/10", "moved/9", "node/node"]);
+    let core = &rig.core;
+    assert_eq!([core.moved.len(), core.moved_order.len(), core.submitted.len()], [2; 3]);
+    assert!(core.apps.is_empty() && core.app_ids.is_empty() && core.ended_apps.is_empty());
+    assert!(core.live_apps_of.is_empty() && core.ended_containers == 0);
+    assert!((1..=10).all(|id| !core.deadlines.is_set(Timer::Master(AppId(id)))));
+}
