@@ -1,9 +1,6 @@
 //! What the cluster says of itself. Nothing here changes it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Bound,
-};
+use std::{collections::BTreeSet, ops::Bound};
 
 use clew_proto::{
     AppId, Span, VERSION, clip, plural,
@@ -22,6 +19,7 @@ use super::{
     app::{App, Attempt, Phase},
     check,
     node::{Link, Node},
+    totals::Counts,
 };
 use crate::{
     records::{AppRecord, FileKey, files_of},
@@ -108,25 +106,14 @@ impl Cluster {
     }
 
     pub fn cluster_status(&self) -> ClusterStatus {
-        let mut status = ClusterStatus {
-            leader: self.settings.address.clone(),
-            epoch: self.epoch,
-            leader_since_ms: self.leader_since_ms,
-            version: VERSION.into(),
-            store: self.settings.store.clone(),
-            scheduler: self.scheduler.name().into(),
-            containers: self.containers.len() as u64,
-            problems: self.problems(),
-            totals: Some(self.totals.describe(self.last_container.serial())),
-            ..ClusterStatus::default()
-        };
+        let (mut nodes, mut modes, mut apps) = <(Counts, Counts, Counts)>::default();
         let (mut capacity, mut allocated) = <(Resources, Resources)>::default();
         for (_, node) in self.nodes.iter() {
             let state = node_state(node);
-            count(&mut status.nodes, state.as_str_name());
+            nodes.add(state.as_str_name());
             if let Some(enforcement) = node.enforcement.as_ref().filter(|_| node.stream().is_some())
             {
-                count(&mut status.enforcement, enforcement.mode().as_str_name());
+                modes.add(enforcement.mode().as_str_name());
             }
             if state == node_status::State::Ready {
                 amounts::add(&mut capacity, node.capacity());
@@ -134,9 +121,25 @@ impl Cluster {
             }
         }
         for app in self.apps.values().filter(|app| app.accepted()) {
-            count(&mut status.apps, app_state(app).as_str_name());
+            apps.add(app_state(app).as_str_name());
         }
-        ClusterStatus { capacity: Some(capacity), allocated: Some(allocated), ..status }
+        ClusterStatus {
+            leader: self.settings.address.clone(),
+            epoch: self.epoch,
+            leader_since_ms: self.leader_since_ms,
+            version: VERSION.into(),
+            store: self.settings.store.clone(),
+            scheduler: self.scheduler.name().into(),
+            nodes: nodes.describe(),
+            enforcement: modes.describe(),
+            apps: apps.describe(),
+            capacity: Some(capacity),
+            allocated: Some(allocated),
+            containers: self.containers.len() as u64,
+            problems: self.problems(),
+            totals: Some(self.totals.describe(self.last_container.serial())),
+            ..ClusterStatus::default()
+        }
     }
 
     /// The staged files that must be kept.
@@ -339,8 +342,4 @@ fn node_state(node: &Node) -> node_status::State {
         (_, Some(Closed::Unhealthy)) => State::Unhealthy,
         (_, None) => State::Ready,
     }
-}
-
-fn count(counts: &mut BTreeMap<String, u64>, name: &str) {
-    *counts.entry(name.to_lowercase()).or_default() += 1;
 }
