@@ -3,7 +3,7 @@
 use std::{
     io::{self, ErrorKind},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
 };
 
 use clew_proto::AppId;
@@ -16,7 +16,7 @@ use super::{
     location::Stretch,
     pack::read_frame,
 };
-use crate::records::CatalogRecord;
+use crate::{lock, records::CatalogRecord};
 
 const INDEX_FILE: &str = "history-index.redb";
 /// One step of catching up takes in this many packs, and no further one after this many apps.
@@ -150,8 +150,4 @@ impl Frames {
             |error: io::Error| io::Error::new(error.kind(), format!("cannot read {url}: {error}"));
         read_frame(stretch).map(|(message, _)| Some(message)).map_err(named)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
 }

@@ -13,7 +13,7 @@ use std::{convert::Infallible, io, sync::Arc};
 use clew_proto::{AppId, Bytes, Now};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{History, Shared, Standing, archive::Archive, gather::Gatherer};
+use super::{History, Shared, Standing, archive::Archive, gather};
 use crate::{
     cluster::{Event, Finished},
     records::{CatalogRecord, Key, Records},
@@ -199,7 +199,7 @@ impl Keeper<'_> {
                 let (dir, least) = (shared.dir.display(), Bytes(FREE_BYTES));
                 return Err(io::Error::other(format!("{dir} has less than {least} free")));
             }
-            let pack = Gatherer::new(shared)?.pack(apps)?;
+            let pack = gather::pack(shared, apps)?;
             if pack.is_empty() {
                 return Ok(false);
             }
