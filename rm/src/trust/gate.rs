@@ -8,11 +8,11 @@ use clew_net::{
     check_generation, naming, not_leader,
 };
 use clew_proto::{Now, v1::Roster};
-use nix::unistd;
 use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
 
 use super::{
     Access, Registry,
+    accounts::Accounts,
     registry::{Term, Terms},
 };
 use crate::{Config, cluster::Caller, shell::Handle};
@@ -28,6 +28,7 @@ struct Shared {
     core: Handle,
     terms: Terms,
     access: Access,
+    accounts: Accounts,
     connections: usize,
     pace: Pace,
     audit: Audit,
@@ -58,6 +59,7 @@ impl Gate {
             core,
             terms: registry.terms(),
             access: config.access.clone(),
+            accounts: Accounts::default(),
             connections: config.limits.connections_per_user,
             pace: Pace::new(config.limits.calls_per_second),
             audit: Audit::open(&config.dir, config.limits.audit_log.0),
@@ -212,12 +214,7 @@ impl User {
         let UserCaller { name, admin, voucher, .. } = self.caller.clone();
         let account = match voucher {
             Some(voucher) => Some((voucher.uid, voucher.groups)),
-            None => {
-                let name = name.clone();
-                // The name service may be a remote one.
-                let lookup = tokio::task::spawn_blocking(move || account_of(&name));
-                lookup.await.map_err(|error| Status::unavailable(error.to_string()))?
-            }
+            None => self.visit.gate.0.accounts.find(&name).await?,
         };
         let (uid, groups) = account.unzip();
         if submits {
@@ -225,9 +222,4 @@ impl User {
         }
         Ok(Caller { name, groups: groups.unwrap_or_default(), admin })
     }
-}
-
-fn account_of(name: &str) -> Option<(u32, Vec<String>)> {
-    let user = unistd::User::from_name(name).ok()??;
-    Some((user.uid.as_raw(), clew_net::groups_of(&user).ok()?))
 }

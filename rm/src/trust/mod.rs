@@ -4,6 +4,7 @@
 //! leader's `registry` stores those changes beside the core's. Every call passes the `gate`.
 
 mod access;
+mod accounts;
 mod book;
 mod gate;
 mod registry;
