@@ -1,7 +1,7 @@
 //! The `Trust` service.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -20,7 +20,7 @@ use super::{
     Gate, WEB_SESSION, WebConfig, new_token, sign_token,
     web::{CODE_LIFE, Codes, session_claims},
 };
-use crate::{Config, Error, shell::Handle};
+use crate::{Config, Error, lock, shell::Handle};
 
 /// With them a token still fits in the 16 KiB that a request's headers may take.
 const HOST_USER_BYTES: usize = 8 << 10;
@@ -78,10 +78,6 @@ impl TrustService {
         })
     }
 
-    fn codes(&self) -> MutexGuard<'_, Codes> {
-        self.codes.lock().expect("no holder panics")
-    }
-
     async fn is_registered(&self, name: String) -> Result<bool, Status> {
         self.core.query(move |core| Ok(core.node_status(&name).is_ok())).await
     }
@@ -124,15 +120,10 @@ impl TrustService {
                  daemons' configs, and `clew dev` with --hadoop",
             )
         })?;
-        // A host's token is short only because the host would give another.
-        let limit = user.expires_ms.filter(|_| user.voucher.is_none()).unwrap_or(u64::MAX);
-        let mut claims = Claims {
-            user: user.name,
-            expires_ms: Some(Now::real().after(life).unix_ms.min(limit)),
-            id: user.token,
-            voucher: user.voucher,
-            ..Claims::default()
-        };
+        // Never an admin's, whatever the token is.
+        let UserCaller { name: user, token: id, voucher, expires_ms, admin: _ } = user;
+        let token = Claims { user, id, voucher, expires_ms, ..Claims::default() };
+        let mut claims = session_claims(Now::real(), life, token);
         let mut groups_left_out = 0;
         while claims.encoded_len() > TICKET_BYTES
             && claims.voucher.as_mut().and_then(|voucher| voucher.groups.pop()).is_some()
@@ -224,7 +215,7 @@ impl Trust for TrustService {
         let user = self.gate.visit(&call, "ask for a sign-in link").user().await?;
         let (web, now) = (self.web()?, Now::real());
         let token = self.signer.verifier().claims(call.metadata())?;
-        let code = self.codes().issue(now, session_claims(now, web.session_life, token));
+        let code = lock(&self.codes).issue(now, session_claims(now, web.session_life, token));
         let link = SignInLink {
             url: format!("{}/#{code}", web.url(&self.address)),
             life_ms: CODE_LIFE.as_millis() as u64,
@@ -235,7 +226,7 @@ impl Trust for TrustService {
 
     async fn redeem_sign_in(&self, call: Request<SignInCode>) -> Answer<WebSession> {
         let web = self.gate.visit(&call, "sign a browser in").user().await?;
-        let claims = self.codes().redeem(Now::real(), &call.get_ref().code);
+        let claims = lock(&self.codes).redeem(Now::real(), &call.get_ref().code);
         let claims = claims.ok_or_else(|| Status::not_found("the link was used, or has expired"));
         let object = |it: Option<&Claims>| it.map(|it| format!("user {}", it.user));
         let claims = web.visit.change(async { claims }, move |it| object(it).unwrap_or_default());

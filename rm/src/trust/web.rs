@@ -137,8 +137,9 @@ impl Codes {
     }
 }
 
-/// Those of a session that begins now. It is revoked with the token that asked for it, and ends with
-/// it too, unless that is a host's token, which its holder renews every few minutes.
+/// Those of a browser's session, or a Hadoop ticket, that begins now. It is revoked with the token
+/// that asked for it, and ends with it too, unless that is a host's token, which its holder renews
+/// every few minutes.
 pub(super) fn session_claims(now: Now, life: Duration, token: Claims) -> Claims {
     let own_end = token.expires_ms.filter(|_| token.voucher.is_none());
     Claims { expires_ms: Some(now.after(life).unix_ms.min(own_end.unwrap_or(u64::MAX))), ..token }
