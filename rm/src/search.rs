@@ -30,7 +30,7 @@ pub struct Search {
     pub scope: Scope,
     /// In lower case.
     pub name: String,
-    /// A bit for each.
+    /// A bit for each [`State`] that is wanted.
     states: u32,
     pub before: AppId,
     pub limit: usize,
@@ -47,6 +47,7 @@ impl Scope {
         Self { user: user.to_owned(), queue, time }
     }
 
+    /// An account is a user in a queue. A queue covers those below it.
     pub fn has_account(&self, user: &str, queue: &str) -> bool {
         let below = |rest: &str| rest.is_empty() || rest.starts_with('.');
         (self.user.is_empty() || self.user == user)

@@ -20,6 +20,7 @@ pub const OUTSTANDING: u64 = 1 << 20;
 pub struct App {
     /// Its `nodes` are filled in only when it is stored.
     pub record: AppRecord,
+    /// Every node that has had one of its containers, and so may have its logs.
     pub nodes: FxHashSet<NodeKey>,
     pub containers: FxHashSet<ContainerKey>,
     pub allocated: Resources,
@@ -121,6 +122,7 @@ impl App {
         if let Phase::Live(live) = &mut self.phase { Some(live) } else { None }
     }
 
+    /// Its submission is durable.
     pub fn accepted(&self) -> bool {
         self.live().is_none_or(|live| live.submitters.is_empty())
     }
@@ -160,6 +162,7 @@ impl App {
         }
     }
 
+    /// Adds to its events.
     pub fn note(&mut self, now: Now, mut text: String, notable: bool) {
         clip(&mut text, TEXT_BYTES);
         let events = &mut self.record.events;

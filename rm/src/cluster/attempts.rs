@@ -98,6 +98,8 @@ impl Cluster {
         }
     }
 
+    /// What [`Timer::Master`] does: ends a pause between attempts, sends a heartbeat, or gives up a
+    /// master that is late to register, to speak or to exit.
     pub(super) fn check_on_master(&mut self, id: AppId) {
         let Some(app) = self.apps.get(&id) else { return };
         if let Some(Attempt::Waiting { ask }) = app.live().map(|live| live.attempt) {
@@ -188,7 +190,7 @@ impl Cluster {
     }
 
     /// Counts a master's end against the app, and says whether it may have another.
-    fn charge(&mut self, id: AppId, node: &String, exit: &Exit) -> bool {
+    fn charge(&mut self, id: AppId, node: &str, exit: &Exit) -> bool {
         let app = self.apps.get_mut(&id).expect("the app is known");
         let size = app.live().and_then(|live| live.submission.master_resources.as_ref());
         let candidates = size.map_or(0, |size| self.shapes.holding(size));
@@ -197,10 +199,10 @@ impl Cluster {
             record.interruptions += 1;
             return record.interruptions <= INTERRUPTIONS;
         }
-        let tried_before = record.avoid.contains(node);
+        let tried_before = record.avoid.iter().any(|avoided| avoided == node);
         record.avoid.retain(|avoided| avoided != node);
         record.avoid.drain(..record.avoid.len().saturating_sub(AVOIDED_NODES - 1));
-        record.avoid.push(node.clone());
+        record.avoid.push(node.to_owned());
         if exit.cause() == Cause::LaunchFailed {
             record.failed_launches += 1;
             let elsewhere = !tried_before && record.avoid.len() < candidates.min(NODES_TRIED);

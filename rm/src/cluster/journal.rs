@@ -39,10 +39,11 @@ pub enum Then {
     Accept(AppId),
     Reserve(CallId, AppId),
     StartMaster(AppId, ContainerId),
-    /// With the stream that the attempt's master had.
+    /// With the attempt's number, and the stream that its master had.
     EndAttempt(AppId, u32, Option<StreamId>),
     AnnounceEnd(AppId),
     Acknowledge(NodeKey, ContainerId),
+    /// A node gets no work until the next leader would know to wait for it.
     UseNode(NodeKey),
     Drain(NodeKey),
     Answer(CallId, About),

@@ -154,13 +154,17 @@ impl Cluster {
         Ok(())
     }
 
-    /// Now, or when it comes to that.
+    /// Tells the master that the node is lost, now or when it is.
     fn report_if_lost(&mut self, id: AppId, name: String) {
         match self.node_names.get(&name) {
             Some(&node) if !matches!(self.nodes[node].link, Link::Lost) => {
                 self.app_mut(id).nodes.insert(node);
             }
-            _ => self.news_for(id).into_iter().for_each(|it| it.rest.lost_nodes.push(name.clone())),
+            _ => {
+                if let Some(news) = self.news_for(id) {
+                    news.rest.lost_nodes.push(name);
+                }
+            }
         }
     }
 
@@ -245,11 +249,13 @@ impl Cluster {
                         || self.lost_shapes.holding(want.resources()) > 0) => {}
             Err(refusal) => return Err(refusal.message),
         }
-        known.into_iter().for_each(|key| self.remove_want(key));
+        if let Some(old) = known {
+            self.remove_want(old);
+        }
         let (name, key) = (want.ask.id, self.add_want(app, want));
-        self.app_mut(id).session.iter_mut().for_each(|session| {
+        if let Some(session) = &mut self.app_mut(id).session {
             session.asks.insert(name, key);
-        });
+        }
         Ok(())
     }
 
@@ -307,7 +313,9 @@ impl Cluster {
         if let Some(live) = app.filter(|app| app.master().is_some()).and_then(|app| app.live_mut())
         {
             live.checkpointed = Some(serial);
-            self.news_for(id).into_iter().for_each(|news| news.rest.checkpointed = Some(serial));
+            if let Some(news) = self.news_for(id) {
+                news.rest.checkpointed = Some(serial);
+            }
         }
     }
 
@@ -336,7 +344,9 @@ impl Cluster {
         self.deadlines.cancel(Timer::Master(id));
         let app = &self.apps[&id];
         let (attempt, stream) = (app.record.attempt, app.session.as_ref().map(|it| it.stream));
-        stream.into_iter().for_each(|stream| self.forget_stream(stream));
+        if let Some(stream) = stream {
+            self.forget_stream(stream);
+        }
         self.journal.store(Dirty::App(id), Then::EndAttempt(id, attempt, stream));
     }
 

@@ -5,7 +5,14 @@
 //! effects, and takes another turn at [`Cluster::next_deadline`] if nothing happens before.
 //!
 //! `app`, `node` and `container` hold the data. The other modules each add one subject's
-//! transitions to [`Cluster`].
+//! transitions to [`Cluster`]. To follow an app through them:
+//!
+//! 1. `submit` admits it, and `placement` takes the scheduler's proposal for its master.
+//! 2. `journal` stores both. `attempts` then has the master started, and again whenever it fails.
+//! 3. `masters` hears what it asks for, and `nodes` hears of the starts and ends of its containers.
+//! 4. `submit` decides its outcome, and `moving` hands it to the history.
+//!
+//! A new leader begins in `recovery`.
 
 mod admin;
 mod amounts;
@@ -89,28 +96,35 @@ pub struct Cluster {
     awake_since: Duration,
 
     apps: FxHashMap<AppId, Box<App>>,
+    /// The keys of `apps`, in order, for listings.
     app_ids: BTreeSet<AppId>,
     last_app: AppId,
     reservations: Reservations,
+    /// Those that the scheduler knows.
     live_apps: Arena<AppKey, AppId>,
     /// How many of those each user has.
     live_apps_of: HashMap<String, usize>,
-    /// Oldest first.
+    /// Those whose outcome is durable, oldest first.
     ended_apps: VecDeque<AppId>,
+    /// How many finished apps were forgotten for want of room.
     dropped_apps: u64,
     /// The latest that went to the history, and the order in which they did.
     moved: FxHashMap<AppId, MovedRecord>,
     moved_order: VecDeque<AppId>,
-    /// By user and `Submission.key`.
+    /// Those in `apps` and in `moved`, by user and `Submission.key`.
     submitted: HashMap<(String, Vec<u8>), AppId>,
     wants: Arena<AskKey, Want>,
+    /// The text of the latest reload.
     queue_file: Option<String>,
 
     nodes: Arena<NodeKey, Node>,
     node_names: BTreeMap<String, NodeKey>,
+    /// The capacities of the nodes that are not lost, and of those that are.
     shapes: Shapes,
     lost_shapes: Shapes,
+    /// How many nodes take new work.
     open_nodes: usize,
+    /// Those that are closed for a time because launches keep failing there.
     avoided_nodes: BTreeSet<NodeKey>,
 
     containers: Containers,

@@ -7,7 +7,7 @@ use clew_proto::{
     v1::{AppStatus, ContainerList},
 };
 
-use super::{Cluster, app::App, journal::Dirty};
+use super::{Cluster, journal::Dirty};
 use crate::records::MovedRecord;
 
 /// No app is added to a batch that has this many containers and nodes, so that a turn stays short.
@@ -25,10 +25,13 @@ impl Cluster {
     /// At most `most` apps that can move, oldest first, and whether there are more. One with a node
     /// that is away waits for `patience`, unless the store is filling up.
     pub fn finished_apps(&self, patience: Duration, most: usize) -> (Vec<Finished>, bool) {
+        // Until every node has registered, an app may hold containers that the ledger lacks.
+        if self.recovery.is_active() {
+            return (Vec::new(), false);
+        }
         let crowded = self.ended_apps.len() > self.settings.limits.finished_apps / 2;
         let (mut apps, mut weight) = (Vec::new(), 0);
-        // Until every node has registered, an app may hold containers that the ledger lacks.
-        for &id in self.ended_apps.iter().filter(|_| !self.recovery.is_active()) {
+        for &id in &self.ended_apps {
             let app = &self.apps[&id];
             let since_ms = app.record.ended_ms().max(self.leader_since_ms);
             let waited = Duration::from_millis(self.now.unix_ms.saturating_sub(since_ms));
@@ -66,15 +69,8 @@ impl Cluster {
 
     pub(super) fn moved(&mut self, ids: Vec<AppId>) {
         for id in ids {
-            let Some((user, key)) = self
-                .apps
-                .get(&id)
-                .map(Box::as_ref)
-                .filter(|app| app.is_over())
-                .map(App::submission_key)
-            else {
-                continue;
-            };
+            let Some(app) = self.apps.get(&id).filter(|app| app.is_over()) else { continue };
+            let (user, key) = app.submission_key();
             self.let_go(id);
             self.remember_key(id, MovedRecord { user, key });
         }

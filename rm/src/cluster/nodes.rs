@@ -32,7 +32,9 @@ impl Cluster {
             (None, _) => return Ok(()),
             (Some(&Stream::Node(node)), None) => {
                 for id in report.started {
-                    self.held_by(node, id).into_iter().for_each(|key| self.containers.started(key));
+                    if let Some(key) = self.held_by(node, id) {
+                        self.containers.started(key);
+                    }
                 }
                 report.ended.into_iter().for_each(|end| self.take_end(node, end));
                 node
@@ -203,6 +205,7 @@ impl Cluster {
         }
     }
 
+    /// The node has the app's logs or files, and must be told once the app is over.
     fn note_app_on(&mut self, node: NodeKey, id: AppId) {
         let app = self.apps.get_mut(&id);
         let over = app
@@ -215,8 +218,8 @@ impl Cluster {
             // The node's address may be new.
             self.watches.hurry(id);
         }
-        if over {
-            self.orders_for(node).into_iter().for_each(|orders| orders.ended_apps.push(id.0));
+        if over && let Some(orders) = self.orders_for(node) {
+            orders.ended_apps.push(id.0);
         }
     }
 

@@ -13,9 +13,10 @@ use crate::search::PAGE;
 
 /// Older attempts are dropped.
 const ATTEMPTS: usize = 10;
-/// Of one app's ended containers, the latest that failed and the latest of the others.
+/// Of one app's ended containers, the latest that failed and the latest of the others. Together
+/// they fill one page, which is all that the history takes.
 const FAILED: usize = 200;
-const OTHERS: usize = 800;
+const OTHERS: usize = PAGE - FAILED;
 /// While all apps together keep this many, an app that has a few keeps no more than it has.
 const CLUSTER_ENDED: usize = 100_000;
 const FEW: usize = 4;

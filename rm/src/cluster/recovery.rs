@@ -147,7 +147,9 @@ impl Cluster {
         app.nodes = names.iter().filter_map(|name| self.node_names.get(name).copied()).collect();
         let master = app.live().and(app.record.master.clone());
         self.insert_app(id, app);
-        master.into_iter().for_each(|grant| self.recover_master(id, grant));
+        if let Some(grant) = master {
+            self.recover_master(id, grant);
+        }
     }
 
     fn recover_live(
@@ -164,7 +166,7 @@ impl Cluster {
                 return Err("its record names a master that it cannot have had".into());
             }
         }
-        let key = self.enrol(id, record, &submission).map_err(|refusal| {
+        let key = self.add_to_scheduler(id, record, &submission).map_err(|refusal| {
             self.recovery.files_set_aside.extend(files_of(&record.user, &submission));
             refusal.message
         })?;

@@ -56,7 +56,7 @@ impl Cluster {
             ..AppRecord::default()
         };
         let id = self.id_for(&caller.name, submission.app)?;
-        let key = self.enrol(id, &record, &submission).map_err(check::refused)?;
+        let key = self.add_to_scheduler(id, &record, &submission).map_err(check::refused)?;
         let mut live = self.bring_to_life(id, key, &record, submission);
         live.submitters.push(call);
         self.insert_app(id, App::new(record, Phase::Live(live)));
@@ -124,8 +124,7 @@ impl Cluster {
         )))
     }
 
-    /// Tells the scheduler of the app.
-    pub(super) fn enrol(
+    pub(super) fn add_to_scheduler(
         &mut self,
         id: AppId,
         record: &AppRecord,
@@ -173,7 +172,7 @@ impl Cluster {
             );
             self.reply(call, Err(Status::unavailable(message)));
         }
-        self.leave_scheduler(id, Phase::Ending { master: None });
+        self.remove_from_scheduler(id, Phase::Ending { master: None });
         // Its master has not started, and the next leader must not take this end for a failure.
         for key in self.apps[&id].containers.clone() {
             self.stop(key, Cause::NotStarted, "its app was not accepted");
@@ -193,7 +192,7 @@ impl Cluster {
         let wanted = app.live().map_or(0, |live| live.submission.master_exit_ms);
         app.master_exit = Duration::from_millis(wanted).min(LONGEST_EXIT);
         self.totals.count_outcome(outcome.result());
-        self.leave_scheduler(id, Phase::Ending { master });
+        self.remove_from_scheduler(id, Phase::Ending { master });
         let now = self.now;
         let app = self.app_mut(id);
         let verb = match outcome.result() {
@@ -213,7 +212,7 @@ impl Cluster {
         self.log(format!("app {id} {verb}"));
     }
 
-    fn leave_scheduler(&mut self, id: AppId, next: Phase) {
+    fn remove_from_scheduler(&mut self, id: AppId, next: Phase) {
         self.drop_asks(id);
         if let Phase::Live(live) = mem::replace(&mut self.app_mut(id).phase, next) {
             self.scheduler.remove_app(live.key);
@@ -232,7 +231,9 @@ impl Cluster {
         app.phase = Phase::Ended { master };
         self.stop_containers_of(id, "its app has ended", |container| Some(container.id) != master);
         if master.is_some() {
-            self.news_for(id).into_iter().for_each(|news| news.rest.finished = true);
+            if let Some(news) = self.news_for(id) {
+                news.rest.finished = true;
+            }
             let exit_by = self.now.uptime + self.time_to_exit(id);
             self.deadlines.set(Timer::Master(id), exit_by);
         } else {
@@ -256,6 +257,7 @@ impl Cluster {
         self.watches.hurry(id);
     }
 
+    /// Forgets the oldest finished apps beyond the limit, which the history has not taken in time.
     pub(super) fn prune(&mut self) {
         while self.ended_apps.len() > self.settings.limits.finished_apps {
             let oldest = self.ended_apps.pop_front().expect("the list is not empty");

@@ -20,7 +20,9 @@ impl Cluster {
             drain.deadline_ms.map(|at| Duration::from_millis(at.saturating_sub(now.unix_ms)));
         let deadline = left.map(|left| now.uptime + left);
         node.drain = Some(deadline);
-        deadline.into_iter().for_each(|at| self.deadlines.set(Timer::Drain(key), at));
+        if let Some(at) = deadline {
+            self.deadlines.set(Timer::Drain(key), at);
+        }
         self.apply_drain(key);
     }
 
