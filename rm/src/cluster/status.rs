@@ -68,8 +68,10 @@ impl Cluster {
 
     /// A queue that is gone can be named only in full.
     fn full_path(&self, queue: &str) -> String {
-        let known = self.scheduler.queue(queue).ok().filter(|_| !queue.is_empty());
-        known.map_or_else(|| queue.to_owned(), |queue| queue.path)
+        if queue.is_empty() {
+            return String::new();
+        }
+        self.scheduler.queue(queue).map_or_else(|_| queue.to_owned(), |known| known.path)
     }
 
     pub fn usage(&self, scope: &Scope) -> Tally {
