@@ -57,9 +57,9 @@ impl Cluster {
             && self.reservations.get(id).is_none()
     }
 
-    /// The history may have some of these as well.
-    pub fn ended_apps(&self) -> BTreeSet<AppId> {
-        self.ended_apps.iter().copied().collect()
+    /// The history may have some of these as well, or come to have them while it is being asked.
+    pub fn app_ids(&self) -> BTreeSet<AppId> {
+        self.app_ids.clone()
     }
 
     /// How many finished apps this leader has dropped for want of room.

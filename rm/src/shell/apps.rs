@@ -92,7 +92,7 @@ impl Apps {
     pub async fn usage(&self, filter: UsageFilter) -> Result<UsageList, Status> {
         let counted = self.core.query(move |core| {
             let scope = core.scope(&filter);
-            Ok((core.usage(&scope), core.ended_apps(), scope))
+            Ok((core.usage(&scope), core.app_ids(), scope))
         });
         let (mut tally, counted, scope) = counted.await?;
         for row in UsageList::from(self.history.usage(scope, counted).await?).rows {
