@@ -53,7 +53,7 @@ impl FileService {
     async fn make_room(&self, user: &str, bytes: u64) -> Result<Room, Status> {
         match self.shelf.reserve(user, bytes) {
             Ok(room) => return Ok(room),
-            Err(shortfall) => self.sweep(FRESH, user, shortfall).await?,
+            Err(shortfall) => self.sweep(FRESH, user, self.shelf.with_margin(shortfall)).await?,
         }
         self.shelf.reserve(user, bytes).map_err(|Sizes { all, own }| {
             let (key, over) = if own > 0 { ("staged_files_per_user", own) } else { ("staged_files", all) };

@@ -17,6 +17,8 @@ use crate::{create_private_dir, records::FileKey};
 
 /// Files are charged in whole blocks, so that the limit bounds their number too.
 const BLOCK_BYTES: u64 = 4096;
+/// The part of a limit that is freed beyond the need: one in this many bytes.
+const MARGIN: u64 = 100;
 
 pub struct Shelf {
     files: PathBuf,
@@ -86,6 +88,15 @@ impl Shelf {
         Sizes {
             all: over(used.values().sum(), self.limits.all),
             own: over(used.get(user).copied().unwrap_or(0), self.limits.own),
+        }
+    }
+
+    /// A sweep reads the whole shelf, so it should make room for more than one file.
+    pub fn with_margin(&self, shortfall: Sizes) -> Sizes {
+        let more = |short, limit| if short > 0 { short + limit / MARGIN } else { 0 };
+        Sizes {
+            all: more(shortfall.all, self.limits.all),
+            own: more(shortfall.own, self.limits.own),
         }
     }
 
