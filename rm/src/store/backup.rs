@@ -25,7 +25,7 @@ const CHECKSUM_BYTES: usize = 64;
 /// The cluster may have gone on after its backup. Nodes and users remember the epochs and app ids
 /// of that time, so a restored cluster skips this far ahead.
 const SKIPPED_EPOCHS: u64 = 1000;
-const SKIPPED_APPS: u64 = 1_000_000;
+const SKIPPED_APPS: u64 = 10_000_000;
 const ELECTION: Duration = Duration::from_secs(10);
 
 /// What a backup holds.
