@@ -5,7 +5,7 @@ use std::time::Duration;
 use clew_net::{Dialer, Leader, Link, Role, is_transient};
 use clew_proto::{
     AppId,
-    limits::{self, Invalid, require},
+    limits::{self, Invalid, PAGE, require},
     v1::{
         AppFilter, AppList, AppRef, AppStatus, ClusterStatus, ContainerFilter, ContainerList,
         Drain, Empty, Listener, NodeFilter, NodeRef, NodeStatus, Submission, UsageFilter, UsageRow,
@@ -21,8 +21,6 @@ use crate::{ClientConfig, Error, memory::Memory};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 /// An app runs on without a leader, so one who watches it waits much longer.
 const WATCH_PATIENCE: Duration = Duration::from_secs(60 * 60);
-/// The most that the ResourceManager lists at once.
-const PAGE: usize = 1000;
 
 /// Every call finds the leader by itself, and rides out a failover.
 #[derive(Clone)]

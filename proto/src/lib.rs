@@ -12,7 +12,7 @@ mod usage;
 
 pub use ids::{AppId, ContainerId, InvalidId};
 pub use steps::StepTask;
-pub use text::{Bytes, Cpus, Span, clip, plural};
+pub use text::{Bytes, Cpus, Span, clip, host_of, plural};
 pub use time::Now;
 
 /// The generated messages, clients and servers.

@@ -17,6 +17,8 @@ pub const CHECKPOINT_BYTES: usize = 1 << 20;
 pub const PROGRESS_BYTES: usize = 64 << 10;
 pub const FILES: usize = 1000;
 pub const FILE_BYTES: u64 = 16 << 30;
+/// The most apps, containers or nodes that one call lists. Only the last page of nodes is shorter.
+pub const PAGE: usize = 1000;
 /// Of one container.
 pub const UNFINISHED_TASKS: usize = 1024;
 /// One container's unfinished tasks, encoded.

@@ -63,6 +63,11 @@ pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The host of a host:port. An IPv6 address keeps its brackets.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
+}
+
 /// Cuts `text` to at most `limit` bytes, and marks the cut.
 pub fn clip(text: &mut String, limit: usize) {
     const MARK: &str = "...";

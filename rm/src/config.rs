@@ -221,8 +221,8 @@ impl HadoopConfig {
         if !self.gateways.is_empty() {
             return self.gateways.clone();
         }
-        let hosts = resourcemanagers.iter().filter_map(|address| address.rsplit_once(':'));
-        hosts.map(|(host, _)| format!("{host}:{}", self.port)).collect()
+        let hosts = resourcemanagers.iter().map(|address| clew_proto::host_of(address));
+        hosts.map(|host| format!("{host}:{}", self.port)).collect()
     }
 }
 

@@ -4,14 +4,13 @@ use std::{collections::BTreeMap, mem, ops::Range};
 
 use clew_proto::{
     AppId, clip,
+    limits::PAGE,
     v1::{
         Allotment, AppFilter, AppList, AppStatus, Progress, UsageList, UsageRow, app_status::State,
     },
 };
 use prost::Message;
 
-/// Of apps, nodes or containers in a listing.
-pub(crate) const PAGE: usize = 1000;
 /// No app is added to a page of this size, so that it fits in a message.
 pub(crate) const PAGE_BYTES: usize = 2 << 20;
 /// Of an outcome's message in a listing.

@@ -14,7 +14,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use clew_net::{Seat, TokenSigner, sha256};
-use clew_proto::{AppId, Now, v1::Claims};
+use clew_proto::{AppId, Now, host_of, v1::Claims};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use maud::html;
@@ -287,10 +287,6 @@ async fn exchange(stream: TcpStream, request: Request, seat: Seat) -> hyper::Res
 fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
     let kept = headers.iter().filter(|(name, _)| names.contains(&name.as_str()));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-fn host_of(address: &str) -> &str {
-    address.rsplit_once(':').map_or(address, |(host, _)| host)
 }
 
 /// What a value is sealed for. It opens for no other purpose, and so for no other app.

@@ -84,10 +84,13 @@ impl Container {
 
     /// How many more tasks the agent would take.
     pub fn room(&self) -> usize {
+        self.capacity().saturating_sub(self.tasks.len())
+    }
+
+    /// How many unfinished tasks the agent would hold.
+    fn capacity(&self) -> usize {
         let unacknowledged = self.received.saturating_sub(self.acknowledged) as usize;
-        UNFINISHED_TASKS
-            .min(UNACKNOWLEDGED_OUTCOMES.saturating_sub(unacknowledged))
-            .saturating_sub(self.tasks.len())
+        UNFINISHED_TASKS.min(UNACKNOWLEDGED_OUTCOMES.saturating_sub(unacknowledged))
     }
 
     pub fn run(&mut self, tasks: impl IntoIterator<Item = Task>) {
@@ -165,10 +168,7 @@ impl Container {
             orders.acknowledge.push(Acknowledgement { container, outcomes: self.settled });
         }
         // Acknowledgements take effect last, so they make room only for later messages.
-        let unacknowledged = self.received.saturating_sub(self.acknowledged) as usize;
-        let most = UNFINISHED_TASKS
-            .min(UNACKNOWLEDGED_OUTCOMES.saturating_sub(unacknowledged))
-            .min(self.tasks.len());
+        let most = self.capacity().min(self.tasks.len());
         if self.sent < most {
             orders.run.push(RunTasks {
                 container,

@@ -71,7 +71,7 @@ pub fn gateway_of(node: &NodeStatus) -> Option<NodeId> {
 
 /// A port on the host whose agent is at `address`.
 pub fn id(address: &str, port: u16) -> NodeId {
-    NodeId { host: address.rsplit_once(':').map_or(address, |it| it.0).into(), port: port.into() }
+    NodeId { host: clew_proto::host_of(address).into(), port: port.into() }
 }
 
 pub(crate) fn yarn_rack(rack: &str) -> String {

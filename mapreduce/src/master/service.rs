@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clew_net::{Authority, Credentials, Dialer, Link, Origin, TokenVerifier};
 use clew_proto::{
     Now,
@@ -51,7 +51,7 @@ impl Desk {
     /// On any free port, where the node's agent is reached.
     pub async fn open() -> Result<Self> {
         let agent = env::var(clew_proto::env::NODE_ADDRESS)?;
-        let (host, _) = agent.rsplit_once(':').context("the node's address has no port")?;
+        let host = clew_proto::host_of(&agent);
         // A host's own name may stand for loopback on that host alone.
         let ip = agent.parse().map_or(Ipv4Addr::UNSPECIFIED.into(), |it: SocketAddr| it.ip());
         let listener = TcpListener::bind((ip, 0)).await?;

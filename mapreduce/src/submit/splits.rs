@@ -109,9 +109,8 @@ fn pieces(url: &Url, file: &Entry, size: u64) -> impl Iterator<Item = Piece> {
 
 impl<'a> Planner<'a> {
     fn new(nodes: &'a [NodeStatus]) -> Self {
-        let host = |node: &'a NodeStatus| {
-            node.address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']'])
-        };
+        let host =
+            |node: &'a NodeStatus| clew_proto::host_of(&node.address).trim_matches(['[', ']']);
         let by_host =
             nodes.iter().map(|node| (host(node).to_ascii_lowercase(), node.name.as_str()));
         let by_name = nodes.iter().map(|node| (node.name.clone(), node.name.as_str()));

@@ -4,12 +4,12 @@ use std::{collections::VecDeque, time::Duration};
 
 use clew_proto::{
     AppId, Now,
+    limits::PAGE,
     v1::{Allotment, AttemptStatus, ContainerList, ContainerStatus, Exit},
 };
 use tonic::Status;
 
 use super::{Cluster, app::App, container::Container, journal::Dirty, node::Node};
-use crate::search::PAGE;
 
 /// Older attempts are dropped.
 const ATTEMPTS: usize = 10;

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, ops::Bound};
 
 use clew_proto::{
-    AppId, Span, VERSION, clip, plural,
+    AppId, Span, VERSION, clip,
+    limits::PAGE,
+    plural,
     v1::{
         AppFilter, AppList, AppStatus, ClusterStatus, ContainerStatus, NodeFilter, NodeList,
         NodeStatus, Outcome, QueueList, QueueStatus, Resources, UsageFilter, Waiting, app_status,
@@ -23,7 +25,7 @@ use super::{
 };
 use crate::{
     records::{AppRecord, FileKey, files_of},
-    search::{PAGE, Scope, Search, Tally, abridged, page, usage_of},
+    search::{Scope, Search, Tally, abridged, page, usage_of},
 };
 
 const APP_CONTAINERS: usize = 100;

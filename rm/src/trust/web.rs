@@ -50,12 +50,14 @@ impl WebConfig {
     /// Without a slash at its end. `resourcemanager` is the host:port that the daemon advertises.
     pub fn url(&self, resourcemanager: &str) -> String {
         let scheme = if self.cert.is_some() { "https" } else { "http" };
-        match (&self.url, resourcemanager.rsplit_once(':')) {
-            (Some(url), _) => url.trim_end_matches('/').to_lowercase(),
-            (None, Some((host, _))) if !self.listen.ip().is_loopback() => {
-                format!("{scheme}://{host}:{}", self.listen.port())
-            }
-            (None, _) => format!("{scheme}://{}", self.listen),
+        match &self.url {
+            Some(url) => url.trim_end_matches('/').to_lowercase(),
+            None if self.listen.ip().is_loopback() => format!("{scheme}://{}", self.listen),
+            None => format!(
+                "{scheme}://{}:{}",
+                clew_proto::host_of(resourcemanager),
+                self.listen.port()
+            ),
         }
     }
 

@@ -7,7 +7,7 @@ use clew_hadoop::{
     wire::{AppQuery, AppReport, AppState},
 };
 use clew_proto::{
-    limits::require,
+    limits::{PAGE, require},
     v1::{AppFilter, AppStatus, app_status::State},
 };
 use serde::Deserialize;
@@ -18,7 +18,6 @@ use crate::problem::Result;
 
 /// How many apps a listing looks through: the newest that the ResourceManager's own filter passes.
 const SEARCHED: usize = 10_000;
-const PAGE: usize = 1000;
 /// No app is ever in the first three.
 const STATES: [&str; 8] =
     ["NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED", "RUNNING", "FINISHED", "FAILED", "KILLED"];
