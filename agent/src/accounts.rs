@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn x1_root_runs_nothing_unless_it_is_listed() {
+    fn root_runs_nothing_unless_it_is_listed() {
         assert!(admit("root", false).unwrap_err().contains("system user (uid 0)"));
         assert_eq!(admit("root", true).unwrap().uid, 0);
         assert!(admit("nobody", false).unwrap_err().contains("system user (uid 65534)"));

@@ -25,7 +25,7 @@ fn files_and_archives_appear_in_each_tasks_clean_work_directory() {
 }
 
 #[test]
-fn a6_twenty_containers_run_one_program_that_was_sent_along() {
+fn twenty_containers_run_one_program_that_was_sent_along() {
     let cluster = cluster(1);
     fs::create_dir(cluster.path("bin")).unwrap();
     fs::copy("/bin/echo", cluster.path("bin/echo")).unwrap();
@@ -45,7 +45,7 @@ fn a_script_saved_with_crlf_says_so() {
 }
 
 #[test]
-fn x2_an_archive_that_reaches_outside_fails_and_names_the_entry() {
+fn an_archive_that_reaches_outside_fails_and_names_the_entry() {
     let cluster = cluster(1);
     shell(&cluster, "mkdir in; echo x > escape; cd in; tar cPf ../bad.tar ../escape");
     cluster

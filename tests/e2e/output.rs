@@ -58,7 +58,7 @@ fn a_slow_reader_loses_nothing_past_the_log_cap() {
 }
 
 #[test]
-fn a5_an_unfollowed_log_keeps_its_tail_and_marks_the_cut() {
+fn an_unfollowed_log_keeps_its_tail_and_marks_the_cut() {
     let mut cluster = cluster(1);
     cluster
         .reconfigure("node-1", |config| config.replace(r#"log_cap = "64M""#, r#"log_cap = "1M""#));

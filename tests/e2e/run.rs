@@ -81,7 +81,7 @@ fn a_lone_node_retries_its_own_tasks() {
 }
 
 #[test]
-fn s4_a_node_that_fails_every_launch_is_avoided() {
+fn a_node_that_fails_every_launch_is_avoided() {
     let cluster = cluster(3);
     let work = cluster.home("node-2").join("work");
     fs::remove_dir_all(&work).unwrap();

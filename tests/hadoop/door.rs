@@ -11,7 +11,7 @@ fn the_ports_are_closed_until_they_are_asked_for() {
 
 #[test]
 #[ignore = "needs root and Hadoop"]
-fn x1_only_this_clusters_unexpired_token_gets_in_whatever_name_is_claimed() {
+fn only_this_clusters_unexpired_token_gets_in_whatever_name_is_claimed() {
     let _turn = turn();
     let cluster = clew().hadoop_dev("", None);
     let list = || {

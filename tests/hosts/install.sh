@@ -80,7 +80,7 @@ refusal_with() {
     journalctl --sync; journalctl --identifier clew-launcher --priority err --lines 1"
 }
 
-a2_a_launcher_says_what_its_cgroup_lacks() {
+a_launcher_says_what_its_cgroup_lacks() {
   expect 'clew-launcher.service is not delegated.*Delegate=yes' \
     refusal_with clew-launcher.service '[Service]\nDelegate=no'
   expect 'clew-launcher.service was not given the cpu controller' \

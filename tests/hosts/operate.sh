@@ -62,13 +62,13 @@ users_are_kept_apart() {
     'ls /var/lib/clew/{resourcemanager,node/credentials,node/logs}'
 }
 
-a2_the_kernel_kills_a_hog_and_no_other() {
+the_kernel_kills_a_hog_and_no_other() {
   expect_status 137 'memory' as bob 1 "$small --node node-3 --strict -- tail /dev/zero"
   expect 'Memory cgroup out of memory: Killed process [0-9]+ \(tail\)' on 3 dmesg
   long_task_is_intact 3
 }
 
-a2_limits_and_containers_outlive_reloads_and_restarts() {
+limits_and_containers_outlive_reloads_and_restarts() {
   on 3 'systemctl daemon-reload; systemctl daemon-reexec; systemctl restart clew-nodemanager'
   long_task_is_intact 3
   # The controllers must still reach a new container.

@@ -152,7 +152,7 @@ fn every_rpc_has_a_row() {
 }
 
 #[tokio::test]
-async fn x1_each_rpc_serves_only_those_whom_its_row_allows() {
+async fn each_rpc_serves_only_those_whom_its_row_allows() {
     let cluster = Cluster::start("", "");
     let (holders, table, mut wrong) = (holders(&cluster), table(), Vec::new());
     for (holder, dialer) in &holders {

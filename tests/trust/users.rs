@@ -3,7 +3,7 @@
 use crate::cluster::{Cluster, HEAD, MANAGER, me};
 
 #[test]
-fn x1_a_system_account_is_refused_at_submission() {
+fn a_system_account_is_refused_at_submission() {
     let mut cluster = Cluster::empty();
     cluster.init("").ok();
     cluster.start_daemon(HEAD, MANAGER);
@@ -16,7 +16,7 @@ fn x1_a_system_account_is_refused_at_submission() {
 }
 
 #[test]
-fn x1_no_variable_or_option_makes_a_user_another() {
+fn no_variable_or_option_makes_a_user_another() {
     let cluster = Cluster::start("", "");
     let words = "run --env USER=bin --env CLEW_TOKEN=x -- id -un";
     let mut command = cluster.command("head/etc/clew/client.toml", words, None);
@@ -104,7 +104,7 @@ mod root {
 
     #[test]
     #[ignore = "needs root"]
-    fn x1_the_kernel_says_who_a_user_is() {
+    fn the_kernel_says_who_a_user_is() {
         let group = nix::unistd::Group::from_gid(User::from_name(OTHER).unwrap().unwrap().gid);
         let cluster =
             cluster(&format!("access.admin_groups = [{:?}]", group.unwrap().unwrap().name));

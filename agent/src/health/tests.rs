@@ -18,7 +18,7 @@ async fn script(dir: &TempDir, body: &str) -> PathBuf {
 }
 
 #[test]
-fn a5_the_floor_is_the_smaller_limit_and_recovery_takes_a_margin() {
+fn the_floor_is_the_smaller_limit_and_recovery_takes_a_margin() {
     let mut health = Health::new("/node".into(), HealthSettings::default());
     let mut short = |free, total| health.shortage(free, total).is_some();
     assert!(!short(GIB, 1000 * GIB));
@@ -85,7 +85,7 @@ mod root {
 
     #[test]
     #[ignore = "needs root"]
-    fn a5_a_node_short_of_disk_says_why_and_recovers_by_itself() {
+    fn a_node_short_of_disk_says_why_and_recovers_by_itself() {
         let (dir, none) = (TempDir::new().unwrap(), None::<&str>);
         // The namespace is this thread's alone, and ends with it.
         unshare(CloneFlags::CLONE_NEWNS).unwrap();

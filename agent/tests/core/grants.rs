@@ -15,7 +15,7 @@ fn opens(out: Out) -> bool {
 }
 
 #[test]
-fn x1_a_grant_is_good_only_for_its_node_app_attempt_and_epoch() {
+fn a_grant_is_good_only_for_its_node_app_attempt_and_epoch() {
     let mut rig = Rig::new();
     let elsewhere = Some(NodeAddress { name: "node-2".into(), ..address() });
     for (wrong, why) in [
@@ -33,7 +33,7 @@ fn x1_a_grant_is_good_only_for_its_node_app_attempt_and_epoch() {
 }
 
 #[test]
-fn x1_a_grant_is_good_only_as_the_leader_signed_it() {
+fn a_grant_is_good_only_as_the_leader_signed_it() {
     let mut rig = Rig::new();
     let as_root = GrantKey::new(&[9; 32]).sign(&Grant { user: "root".into(), ..grant(1) });
     let signature = rig.signed(&grant(1)).grant.unwrap().signature;
@@ -96,7 +96,7 @@ fn a_grant_that_was_stopped_unseen_is_reported_ended_and_refused() {
 }
 
 #[test]
-fn x1_another_apps_master_cannot_touch_a_container() {
+fn another_apps_master_cannot_touch_a_container() {
     let mut rig = Rig::new();
     rig.launch(&grant(1));
     rig.run(1, [0, 1]);

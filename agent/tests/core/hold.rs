@@ -29,7 +29,7 @@ fn followed() -> Rig {
 }
 
 #[test]
-fn a5_a_log_that_nobody_was_to_follow_is_cut_at_once() {
+fn a_log_that_nobody_was_to_follow_is_cut_at_once() {
     let mut rig = Rig::new();
     rig.launch(&grant(1));
     assert_eq!(rig.batch([consumed(10, &[]), full(0)]).orders, dropped(0));

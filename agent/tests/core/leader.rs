@@ -7,7 +7,7 @@ fn health(load: f64, problem: &str) -> NodeHealth {
 }
 
 #[test]
-fn h1_a_replaced_leader_is_hung_up_on_and_obeyed_in_nothing() {
+fn a_replaced_leader_is_hung_up_on_and_obeyed_in_nothing() {
     let mut rig = Rig::new();
     rig.launch(&grant(1));
     rig.dial();
@@ -24,7 +24,7 @@ fn h1_a_replaced_leader_is_hung_up_on_and_obeyed_in_nothing() {
 }
 
 #[test]
-fn h1_the_fence_outlives_the_nodemanager_and_the_launcher() {
+fn the_fence_outlives_the_nodemanager_and_the_launcher() {
     let mut rig = Rig::cold(&[]);
     rig.greet(EPOCH + 1, Vec::new());
     rig.dial();

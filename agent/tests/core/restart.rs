@@ -17,7 +17,7 @@ fn nobody_is_served_until_the_launcher_has_said_what_it_holds() {
 }
 
 #[test]
-fn a1_a_restart_adopts_what_runs_and_reports_what_ended_in_the_gap() {
+fn a_restart_adopts_what_runs_and_reports_what_ended_in_the_gap() {
     let outcomes = vec![outcome(9, Exit::exited(3))];
     let exited = TaskLedger { first_outcome: 4, outcomes, unfinished: vec![] };
     let master = Grant { master: true, ..grant(3) };
@@ -55,7 +55,7 @@ fn a_restart_keeps_every_outcome_of_a_ledger_that_comes_in_parts() {
 }
 
 #[test]
-fn a4_a_launcher_that_died_takes_its_containers_with_it() {
+fn a_launcher_that_died_takes_its_containers_with_it() {
     let mut rig = Rig::new();
     rig.launch(&grant(1));
     rig.run(1, [0, 1]);

@@ -40,7 +40,7 @@ async fn localize(node: &mut Node, container: u64, files: &[File]) -> Vec<Link> 
 }
 
 #[tokio::test]
-async fn a6_twenty_containers_share_a_download_that_outlives_the_first() {
+async fn twenty_containers_share_a_download_that_outlives_the_first() {
     let mut site = Site::new().await;
     let program = format!("#!/bin/sh\n# {}\necho whole\n", "x".repeat(500_000));
     let files = [site.manager.stage("tool", Kind::Executable, program.as_bytes())];
@@ -91,7 +91,7 @@ async fn a_file_comes_from_whichever_resourcemanager_has_it_intact() {
 }
 
 #[tokio::test]
-async fn x2_a_bad_file_fails_its_container_by_name_and_leaves_nothing() {
+async fn a_bad_file_fails_its_container_by_name_and_leaves_nothing() {
     let mut site = Site::new().await;
     let good = site.manager.stage("good", Kind::Plain, b"good");
     let corrupt = site.manager.stage("corrupt", Kind::Plain, b"right");
@@ -146,7 +146,7 @@ async fn the_least_recently_used_file_goes_first() {
 }
 
 #[tokio::test]
-async fn a3_a_restart_keeps_the_files_in_use_and_sweeps_leftovers() {
+async fn a_restart_keeps_the_files_in_use_and_sweeps_leftovers() {
     let mut site = Site::new().await;
     site.config.cache.size = clew_config::Size(1);
     let tree = site.manager.stage("tree", Kind::Archive, &archive("dir/file"));

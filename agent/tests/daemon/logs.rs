@@ -46,7 +46,7 @@ async fn rest(mut call: Call<LogRequest, LogChunk>) -> Vec<LogRecord> {
 }
 
 #[tokio::test]
-async fn x1_logs_found_on_disk_are_for_their_owner_and_admins() {
+async fn logs_found_on_disk_are_for_their_owner_and_admins() {
     let mut site = Site::new().await;
     print(&site, 0, "private");
     let node = site.start(Vec::new()).await;
@@ -58,7 +58,7 @@ async fn x1_logs_found_on_disk_are_for_their_owner_and_admins() {
 }
 
 #[tokio::test]
-async fn x1_a_follower_may_come_early_and_is_checked_when_the_app_does() {
+async fn a_follower_may_come_early_and_is_checked_when_the_app_does() {
     let mut site = Site::new().await;
     let mut node = site.start(Vec::new()).await;
     assert_eq!(rest(follow(&node, OWNER, false).await).await, []);
@@ -102,7 +102,7 @@ async fn a_followed_segment_is_dropped_only_once_it_is_acknowledged() {
 }
 
 #[tokio::test]
-async fn a5_a_follower_is_told_of_output_that_the_cap_took() {
+async fn a_follower_is_told_of_output_that_the_cap_took() {
     let mut site = Site::new().await;
     let mut node = site.start(vec![held(grant(1), vec![])]).await;
     print(&site, 0, "head");

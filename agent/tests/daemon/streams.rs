@@ -36,7 +36,7 @@ async fn tasks_go_to_the_launcher_and_their_outcomes_come_back() {
 }
 
 #[tokio::test]
-async fn x1_each_call_takes_only_its_own_kind_of_token() {
+async fn each_call_takes_only_its_own_kind_of_token() {
     let mut site = Site::new().await;
     let node = site.start(Vec::new()).await;
     let attempt = Some(AttemptClaim { app: APP, attempt: 1 });
@@ -58,7 +58,7 @@ async fn x1_each_call_takes_only_its_own_kind_of_token() {
 }
 
 #[tokio::test]
-async fn x1_root_and_unknown_users_are_not_launched() {
+async fn root_and_unknown_users_are_not_launched() {
     let mut site = Site::new().await;
     let mut node = site.start(Vec::new()).await;
     let master = node.master().await;
@@ -111,7 +111,7 @@ async fn a_node_that_is_refused_from_the_start_says_why_and_stops() {
 }
 
 #[tokio::test]
-async fn a4_the_containers_of_a_launcher_that_died_are_reported_lost() {
+async fn the_containers_of_a_launcher_that_died_are_reported_lost() {
     let mut site = Site::new().await;
     let node = site.start(vec![held(grant(1), vec![])]).await;
     drop(node.launcher);

@@ -16,12 +16,12 @@ use crate::{
 };
 
 crate::on_each_store!(
-    h4_every_try_of_a_submission_gives_one_app,
-    h5_bad_apps_are_set_aside_named_and_kept,
+    every_try_of_a_submission_gives_one_app,
+    bad_apps_are_set_aside_named_and_kept,
     a_huge_outcome_is_cut_and_stored,
 );
 
-async fn h4_every_try_of_a_submission_gives_one_app(site: Site) {
+async fn every_try_of_a_submission_gives_one_app(site: Site) {
     let manager = Manager::lead(&site).await;
     let _node = manager.node(&site).await;
     let twice = async |manager: &Manager| {
@@ -39,7 +39,7 @@ async fn h4_every_try_of_a_submission_gives_one_app(site: Site) {
     manager.stop();
 }
 
-async fn h5_bad_apps_are_set_aside_named_and_kept(mut site: Site) {
+async fn bad_apps_are_set_aside_named_and_kept(mut site: Site) {
     let (queues, both) =
         (site.path("queues.toml"), "queue = [{ name = 'kept' }, { name = 'gone' }]");
     site.config.queues = Some(queues.clone());

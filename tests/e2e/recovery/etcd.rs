@@ -33,7 +33,7 @@ fn ten_thousand_tasks_outlive_the_leader_an_agent_and_the_master() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn h1_a_frozen_leader_is_replaced_and_stands_by_when_it_wakes() {
+fn a_frozen_leader_is_replaced_and_stands_by_when_it_wakes() {
     let etcd = Etcd::start();
     let cluster = ha_cluster(&etcd);
     let (run, pids) = two_waiting_tasks(&cluster, "");

@@ -75,7 +75,7 @@ fn a_restarted_resourcemanager_and_agent_lose_and_repeat_nothing() {
 }
 
 #[test]
-fn a1_an_exit_while_the_agent_is_down_is_reported_and_the_other_task_adopted() {
+fn an_exit_while_the_agent_is_down_is_reported_and_the_other_task_adopted() {
     let mut cluster = cluster(1);
     let script = format!(
         r#"echo $CLEW_TASK_INDEX $$; [ $CLEW_TASK_INDEX = 0 ] || {{ {}; exit 3; }}; {UNTIL_GO}; echo done"#,
@@ -106,7 +106,7 @@ fn a_dead_launchers_tasks_are_swept_and_run_again() {
 }
 
 #[test]
-fn a4_after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
+fn after_a_power_cut_containers_are_lost_and_stale_files_harm_nobody() {
     let mut cluster = cluster(1);
     let bystander = Running::start(Command::new("sleep").arg("600"));
     cluster
@@ -205,7 +205,7 @@ fn a_master_that_dies_with_its_node_uses_no_attempt_and_skips_finished_tasks() {
 }
 
 #[test]
-fn h3_after_a_long_gap_nodes_get_fresh_time_and_exits_count_once() {
+fn after_a_long_gap_nodes_get_fresh_time_and_exits_count_once() {
     let mut cluster = cluster(2);
     cluster.sh("run", r#"echo ran >> "$0/finished""#).ok();
     let gap = UNTIL_GO.replace("/go", "/gap");

@@ -18,10 +18,10 @@ use crate::{
 };
 
 in_every_mode!(
-    a3_a_thousand_tasks_leave_nothing_behind,
+    a_thousand_tasks_leave_nothing_behind,
     the_tasks_of_a_killed_launcher_are_killed,
     leftovers_are_swept_at_the_start_and_strangers_are_spared,
-    x3_links_in_a_work_directory_are_never_followed,
+    links_in_a_work_directory_are_never_followed,
 );
 
 /// With their names. Zombies are among them.
@@ -30,7 +30,7 @@ fn children(parent: i32) -> Vec<(i32, String)> {
     stats.filter(|stat| stat.ppid == parent).map(|stat| (stat.pid, stat.comm)).collect()
 }
 
-fn a3_a_thousand_tasks_leave_nothing_behind(mode: Mode) {
+fn a_thousand_tasks_leave_nothing_behind(mode: Mode) {
     let mut node = Node::start(mode, "");
     let holdings = |node: &Node| {
         let process = Process::new(node.pid()).unwrap();
@@ -105,7 +105,7 @@ fn leftovers_are_swept_at_the_start_and_strangers_are_spared(mode: Mode) {
     assert!(node.run("true", as_it_is).succeeded());
 }
 
-fn x3_links_in_a_work_directory_are_never_followed(mode: Mode) {
+fn links_in_a_work_directory_are_never_followed(mode: Mode) {
     let mut node = Node::start(mode, "disk_limit = '1M'");
     let (secrets, secret) =
         (node.site.shared.join("secrets"), node.site.shared.join("secrets/file"));

@@ -58,7 +58,7 @@ fn the_smallest_and_largest_grants_can_be_applied() {
 
 #[test]
 #[ignore = "needs root, cgroup v2 controllers and swap"]
-fn e5_a_hog_is_killed_by_the_kernel_and_not_left_swapping() {
+fn a_hog_is_killed_by_the_kernel_and_not_left_swapping() {
     assert!(Meminfo::current().unwrap().swap_free > 300 * MIB, "this test needs swap");
     let exit = Node::start(Mode::Controlled, "").run("hold 300", sized(64, 1000));
     assert_out_of_memory(&exit, 64);
@@ -76,7 +76,7 @@ fn files_in_tmpfs_count() {
 
 #[test]
 #[ignore = "needs root and cgroup v2 controllers"]
-fn e7_a_task_does_not_inherit_the_shield_from_the_oom_killer() {
+fn a_task_does_not_inherit_the_shield_from_the_oom_killer() {
     let mut site = Site::new(Mode::Controlled, "");
     site.prelude = "echo -1000 >/proc/self/oom_score_adj".into();
     let mut node = Node::at(site);

@@ -11,12 +11,12 @@ use crate::{
 
 in_every_mode!(
     a_memory_hog_is_killed_with_its_limit_and_peak,
-    e4_a_childs_brief_overrun_fails_the_task_though_its_shell_succeeds,
+    a_childs_brief_overrun_fails_the_task_though_its_shell_succeeds,
     processes_are_added_up,
     shared_memory_counts,
-    e1_page_cache_does_not_count,
-    e2_shared_pages_count_once_and_address_space_not_at_all,
-    e6_endless_forking_is_held_and_the_neighbour_goes_on,
+    page_cache_does_not_count,
+    shared_pages_count_once_and_address_space_not_at_all,
+    endless_forking_is_held_and_the_neighbour_goes_on,
     a_task_past_its_time_is_stopped,
     a_task_over_its_disk_limit_is_killed,
     usage_is_reported_while_a_task_runs_and_at_its_end,
@@ -44,7 +44,7 @@ fn a_memory_hog_is_killed_with_its_limit_and_peak(mode: Mode) {
     assert!(!is_alive(bystander));
 }
 
-fn e4_a_childs_brief_overrun_fails_the_task_though_its_shell_succeeds(mode: Mode) {
+fn a_childs_brief_overrun_fails_the_task_though_its_shell_succeeds(mode: Mode) {
     let mut node = Node::start(mode, "");
     let mut launch = node
         .script("[ $CLEW_TASK_INDEX = 1 ] || dd if=/dev/zero of=/dev/null bs=64M count=1; true");
@@ -66,14 +66,14 @@ fn shared_memory_counts(mode: Mode) {
     assert_out_of_memory(&Node::start(mode, "").run(&script, sized(32, 1000)), 32);
 }
 
-fn e1_page_cache_does_not_count(mode: Mode) {
+fn page_cache_does_not_count(mode: Mode) {
     let mut node = Node::start(mode, "");
     let script = "dd if=/dev/zero of=file bs=1M count=500 && dd if=file of=/dev/null bs=1M";
     let exit = node.run(script, sized(64, 2000));
     assert!(exit.succeeded() && exit.peak_memory_bytes() < Some(32 * MIB), "{exit:?}");
 }
 
-fn e2_shared_pages_count_once_and_address_space_not_at_all(mode: Mode) {
+fn shared_pages_count_once_and_address_space_not_at_all(mode: Mode) {
     let mut node = Node::start(mode, "sample_interval = '50ms'");
     let reserve = map(10 << 10, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
     let script = format!(
@@ -90,7 +90,7 @@ fn e2_shared_pages_count_once_and_address_space_not_at_all(mode: Mode) {
     assert!((150 * MIB..200 * MIB).contains(&peak), "{peak}");
 }
 
-fn e6_endless_forking_is_held_and_the_neighbour_goes_on(mode: Mode) {
+fn endless_forking_is_held_and_the_neighbour_goes_on(mode: Mode) {
     let mut node = Node::start(mode, "max_pids = 20");
     let neighbour = node.begin("await go; echo $(echo alive)", as_it_is);
     // It does end, in case the limit does not hold.

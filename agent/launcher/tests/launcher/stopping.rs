@@ -13,7 +13,7 @@ use crate::{
 
 in_every_mode!(
     every_process_gets_sigterm_and_time_to_finish,
-    e3_a_daemon_that_ignores_sigterm_is_killed_after_the_grace,
+    a_daemon_that_ignores_sigterm_is_killed_after_the_grace,
     what_a_task_leaves_running_ends_with_it,
     stopping_the_launcher_stops_its_tasks,
 );
@@ -33,7 +33,7 @@ fn every_process_gets_sigterm_and_time_to_finish(mode: Mode) {
     assert_eq!(node.stdout(container), "ready\nasked\nsaved\n");
 }
 
-fn e3_a_daemon_that_ignores_sigterm_is_killed_after_the_grace(mode: Mode) {
+fn a_daemon_that_ignores_sigterm_is_killed_after_the_grace(mode: Mode) {
     let mut node = Node::start(mode, "kill_grace = '300ms'");
     let container = node.begin(&format!("{STUBBORN} sleep 1000"), as_it_is);
     let (daemon, asked) = (node.pids(container)[0], Instant::now());

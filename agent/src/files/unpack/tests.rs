@@ -140,7 +140,7 @@ fn a_tar_keeps_dates_inner_hard_links_and_the_last_file_of_a_name() {
 }
 
 #[test]
-fn x2_an_entry_that_leads_outside_fails_by_name() {
+fn an_entry_that_leads_outside_fails_by_name() {
     let site = Site::new();
     let (outside, absolute) = (site.path("outside"), site.path("outside/new"));
     let cases: [(&[Member<'_>], &str); 7] = [
@@ -161,7 +161,7 @@ fn x2_an_entry_that_leads_outside_fails_by_name() {
 }
 
 #[test]
-fn x2_hard_links_out_and_devices_fail_by_name() {
+fn hard_links_out_and_devices_fail_by_name() {
     let site = Site::new();
     let (outside, secret) = (site.path("outside"), site.path("outside/secret"));
     for last in [

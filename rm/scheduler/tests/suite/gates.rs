@@ -3,7 +3,7 @@
 use crate::{model::*, work::*};
 
 #[test]
-fn s1_ten_jobs_finish_in_room_for_four_with_a_master_share_below_one_master() {
+fn ten_jobs_finish_in_room_for_four_with_a_master_share_below_one_master() {
     each_policy(r#"queue = [{ name = "a", master_share = "10%" }]"#, 1, 4, |model| {
         let work = units(3).lasting(secs(1));
         let apps = [(); 10].map(|()| model.submit("a", "ann", size(1, 1), work.clone()));

@@ -49,7 +49,7 @@ fn short_tasks_give_way_at_once_and_lose_no_work() {
 }
 
 #[test]
-fn s3_a_large_claimant_takes_the_fewest_on_one_node_and_gets_their_room() {
+fn a_large_claimant_takes_the_fewest_on_one_node_and_gets_their_room() {
     each_policy(QUEUES, 4, 4, |model| {
         let borrower = model.start("borrower", units(MANY));
         model.run(secs(1));

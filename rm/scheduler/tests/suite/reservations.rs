@@ -26,7 +26,7 @@ fn wait_for_idle_room(model: &mut Model) {
 }
 
 #[test]
-fn s2_a_request_for_a_whole_node_starts_in_bounded_time() {
+fn a_request_for_a_whole_node_starts_in_bounded_time() {
     each_policy(QUEUES, 3, 4, |model| {
         let large = among_small_tasks(model, tasks(1, size(4, 4)));
         wait_for_idle_room(model);

@@ -74,7 +74,7 @@ async fn a_leader_whose_process_has_ended_is_not_waited_out() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn h1_the_writes_of_a_leader_that_missed_its_replacement_are_refused() {
+async fn the_writes_of_a_leader_that_missed_its_replacement_are_refused() {
     let mut site = Site::etcd(Etcd::start());
     let (old, relay) = lead_through_a_relay(&mut site, Duration::from_secs(3)).await;
     relay.pass_only_writes();

@@ -28,7 +28,7 @@ fn bulky(key: usize, bytes: usize) -> Submission {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn h2_thousands_of_apps_pass_through_a_small_quota() {
+async fn thousands_of_apps_pass_through_a_small_quota() {
     let mut site = with_quota(16);
     site.config.limits.finished_apps = 100;
     let manager = Manager::lead(&site).await;
@@ -54,7 +54,7 @@ async fn h2_thousands_of_apps_pass_through_a_small_quota() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn h2_heartbeats_are_not_stored() {
+async fn heartbeats_are_not_stored() {
     let mut site = Site::etcd(Etcd::start());
     let manager = Manager::lead(&site).await;
     let mut node = manager.node(&site).await;
@@ -71,7 +71,7 @@ async fn h2_heartbeats_are_not_stored() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn h2_a_full_store_says_what_to_do_and_works_again_once_that_is_done() {
+async fn a_full_store_says_what_to_do_and_works_again_once_that_is_done() {
     let mut site = with_quota(4);
     let manager = Manager::lead(&site).await;
     let _node = manager.node(&site).await;
