@@ -155,12 +155,22 @@ impl Config {
             etcd: &'a Option<EtcdConfig>,
             hadoop: &'a Option<HadoopConfig>,
             history: Option<&'a HistoryConfig>,
+            timeouts: Option<&'a Timeouts>,
+            limits: Option<&'a Limits>,
             access: Option<&'a Access>,
         }
-        let access = Some(&self.access).filter(|&access| *access != Access::default());
-        let history = Some(&self.history).filter(|&history| *history != HistoryConfig::default());
-        toml::to_string(&Shared { history, etcd: &self.etcd, hadoop: &self.hadoop, access })
-            .expect("paths that came from TOML are UTF-8")
+        fn changed<T: Default + PartialEq>(table: &T) -> Option<&T> {
+            Some(table).filter(|&table| *table != T::default())
+        }
+        let shared = Shared {
+            etcd: &self.etcd,
+            hadoop: &self.hadoop,
+            history: changed(&self.history),
+            timeouts: changed(&self.timeouts),
+            limits: changed(&self.limits),
+            access: changed(&self.access),
+        };
+        toml::to_string(&shared).expect("paths that came from TOML are UTF-8")
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
@@ -308,4 +318,15 @@ impl Default for Limits {
             audit_log: Size::mib(256),
         }
     }
+}
+
+#[test]
+fn a_standby_is_sent_what_differs_from_the_defaults() {
+    let mut config = Config::new("dir", "credentials", ([127, 0, 0, 1], 7400).into());
+    let own = "dir = 'dir'\ncredentials = 'credentials'\nlisten = '127.0.0.1:7400'\n";
+    assert_eq!(config.shared_tables(), "");
+    config.timeouts.node = Duration::from_secs(90);
+    config.limits.apps_per_user = 7;
+    let sent = format!("{own}{}", config.shared_tables());
+    assert_eq!(toml::from_str::<Config>(&sent).unwrap(), config);
 }
