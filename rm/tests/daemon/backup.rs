@@ -32,7 +32,7 @@ async fn a_backup_moves_to_redb_and_back(mut site: Site) {
     site.config.dir = site.path("new");
     site.config.etcd.iter_mut().for_each(|etcd| etcd.prefix = "/new".into());
     restore(&site.config, &other.path("backup")).await.unwrap();
-    let cluster = Some(ClusterRecord { epoch: 2007, last_app: 2_000_601 });
+    let cluster = Some(ClusterRecord { epoch: 2007, last_app: 20_000_601 });
     assert!(site.read().await == Records { cluster, ..records });
 }
 
