@@ -67,7 +67,7 @@ fn admit(user: &str, listed: bool) -> Result<Account, String> {
     match account {
         None => Err(format!("user {user:?} has no account on this node")),
         Some(Account { uid, .. }) if is_system_uid(uid) && !listed => Err(format!(
-            "{user:?} is a system user (uid {uid}); submit as another, or list it in the node's \
+            "{user:?} is a system account (uid {uid}); submit as another, or list it in the node's \
              `system_users`"
         )),
         Some(account) => Ok(account),
@@ -107,9 +107,9 @@ mod tests {
 
     #[test]
     fn root_runs_nothing_unless_it_is_listed() {
-        assert!(admit("root", false).unwrap_err().contains("system user (uid 0)"));
+        assert!(admit("root", false).unwrap_err().contains("system account (uid 0)"));
         assert_eq!(admit("root", true).unwrap().uid, 0);
-        assert!(admit("nobody", false).unwrap_err().contains("system user (uid 65534)"));
+        assert!(admit("nobody", false).unwrap_err().contains("system account (uid 65534)"));
     }
 
     #[test]

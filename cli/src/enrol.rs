@@ -45,8 +45,9 @@ pub struct InitArgs {
     /// That certificate's key
     #[arg(long, value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
-    /// Where finished apps and their logs go: a folder, or an hdfs:// or s3:// URL. With
-    /// --etcd, every ResourceManager must reach it [default: a local folder; with --etcd, nowhere]
+    /// Where finished apps and their logs go: a folder, or an hdfs:// or s3:// URL. Every
+    /// ResourceManager's unit needs a drop-in to reach it, which the manual's History page has
+    /// [default: a local folder; with --etcd, nowhere]
     #[arg(long, value_name = "LOCATION")]
     history: Option<Url>,
     #[command(flatten)]

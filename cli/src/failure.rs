@@ -32,7 +32,7 @@ fn help(error: &anyhow::Error) -> Option<&'static str> {
             Some("set CLEW_CONFIG to a cluster's client.toml, or try `clew run --local`")
         }
         Error::Unreachable(_) => {
-            Some("check that a ResourceManager and its store run, and that CLEW_CONFIG names them")
+            Some("check that clew's daemons and their store run, and that CLEW_CONFIG names them")
         }
         _ => None,
     }

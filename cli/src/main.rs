@@ -189,3 +189,16 @@ fn connect() -> Result<Client> {
 fn the_command_line_is_well_formed() {
     <Cli as clap::CommandFactory>::command().debug_assert();
 }
+
+/// A doc comment on a command's options would replace it, as they are built last.
+#[test]
+fn a_commands_help_begins_with_its_summary() {
+    let mut cli = <Cli as clap::CommandFactory>::command();
+    let summaries = |cli: &clap::Command| -> Vec<_> {
+        let commands = cli.get_subcommands().filter(|command| command.get_name() != "help");
+        commands.map(|command| command.get_about().cloned()).collect()
+    };
+    let listed = summaries(&cli);
+    cli.build();
+    assert_eq!(summaries(&cli), listed);
+}

@@ -46,7 +46,6 @@ pub struct Options {
     style: Style,
 }
 
-/// Options, and a program with its arguments.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {

@@ -62,7 +62,7 @@ async fn root_and_unknown_users_are_not_launched() {
     let mut site = Site::new().await;
     let mut node = site.start(Vec::new()).await;
     let master = node.master().await;
-    for (container, user, why) in [(1, "root", "system user"), (2, "stranger", "no account")] {
+    for (container, user, why) in [(1, "root", "system account"), (2, "stranger", "no account")] {
         master.send(node.opening(&Grant { user: user.into(), ..grant(container) }, &[]));
         let exit = node.leader.end().await;
         assert!(exit.cause() == Cause::LaunchFailed && exit.detail.contains(why), "{exit}");
