@@ -3,9 +3,10 @@
 
 use std::{fs, net::TcpStream, path::Path, process::Command};
 
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::{Ran, Running, SERVERS, hadoop_java, loopback, site_xml, wait_until};
+use crate::{Ran, Running, SERVERS, hadoop_java, loopback, signal, site_xml, wait_until};
 
 pub struct Hdfs {
     /// As in `hdfs://HOST:PORT`.
@@ -17,7 +18,7 @@ pub struct Hdfs {
 /// It has one bucket, `bucket`.
 pub struct S3 {
     endpoint: String,
-    _server: Running,
+    server: Running,
     _dir: TempDir,
 }
 
@@ -89,8 +90,12 @@ impl S3 {
         let mut weed = Command::new(format!("{SERVERS}/seaweedfs/bin/weed"));
         weed.args(["server", &format!("-ip={host}")]).args(options.split_whitespace());
         let server = Running::start(weed.current_dir(&dir).envs(Self::KEYS));
-        let s3 = Self { endpoint: format!("http://{host}:8333"), _server: server, _dir: dir };
+        let s3 = Self { endpoint: format!("http://{host}:8333"), server, _dir: dir };
         wait_until("S3", || s3.curl("", "--request PUT").code == 0);
+        // It makes buckets at once, but has no volume for objects until some 15 s later.
+        let upload = format!("--request PUT --data {}", "x".repeat(4096));
+        wait_until("a volume", || s3.curl("/probe", &upload).code == 0);
+        s3.curl("/probe", "--request DELETE").ok();
         s3
     }
 
@@ -105,5 +110,12 @@ impl S3 {
         let mut curl = Command::new("curl");
         curl.args(always.split_whitespace()).args(words.split_whitespace());
         Running::start(curl.arg(format!("{}/bucket{rest}", self.endpoint))).wait()
+    }
+}
+
+impl Drop for S3 {
+    /// It takes half a minute to stop by itself.
+    fn drop(&mut self) {
+        signal(self.server.pid(), Signal::SIGKILL);
     }
 }
