@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use clew_test_support::{Hdfs, QUICK_JVM};
+use clew_test_support::{Hdfs, QUICK_JVM, wait_until};
 
 use super::*;
 
@@ -46,6 +46,32 @@ fn word_count_on_hdfs() {
 
 mod frameworks {
     use super::*;
+
+    #[test]
+    #[ignore = "needs root and Hadoop"]
+    fn a_moved_job_is_told_of_the_room_in_its_new_queue() {
+        let (_turn, clew) = (turn(), clew());
+        let queues =
+            "queue = [{ name = 'default', maximum = { memory = '2G' } }, { name = 'wide' }]";
+        clew.write("queues.toml", queues);
+        clew.write("in", "word");
+        let cluster = clew.hadoop_dev(&format!("{NODES} --queues queues.toml"), None);
+        let [input, output, staging] =
+            ["in", "out", "staging"].map(|name| cluster.path(name).display().to_string());
+        // The map does not fit beside the master.
+        let options = format!(
+            "-Dyarn.app.mapreduce.am.resource.mb=1024 -Dmapreduce.map.memory.mb=2048 \
+             -Dyarn.app.mapreduce.am.staging-dir={staging}"
+        );
+        let job = example(&cluster, "WordCount", &options, &format!("{input} {output}"));
+        wait_until("the master", || job.stderr().contains("map 0%"));
+        cluster.run("app move 1 wide").ok();
+        succeeds(&cluster, job);
+        let said = logs(&cluster, 1);
+        let (_, last) = said.rsplit_once("headroom=<memory:").unwrap();
+        let mebibytes: u64 = last.split_once(',').unwrap().0.parse().unwrap();
+        assert!(mebibytes > 8192, "{mebibytes}");
+    }
 
     #[test]
     #[ignore = "needs root and Hadoop"]

@@ -61,8 +61,7 @@ struct Turn {
     /// The last response, to repeat to a master that did not get it.
     last: Allocated,
     progress: Progress,
-    queue: String,
-    /// When the headroom in `last` was measured.
+    /// When the headroom in `last` and the priority were read.
     measured: Option<Instant>,
     priority: i32,
 }
@@ -121,13 +120,8 @@ impl Gateway {
             ..Progress::default()
         };
         reports.send(MasterReport { progress: Some(progress.clone()), ..Default::default() }).ok();
-        let turn = Turn {
-            last: Allocated::default(),
-            progress,
-            queue: app.queue.clone(),
-            measured: None,
-            priority: app.priority,
-        };
+        let turn =
+            Turn { last: Allocated::default(), progress, measured: None, priority: app.priority };
         let nodes = self.directory.nodes(&session.nodes()).await?;
         let Allocated { inherited, node_tokens, .. } = session.bequeath(&nodes);
 
@@ -191,10 +185,11 @@ impl Gateway {
         // A refusal here, as of a user's rate of calls, must not reach the master.
         let changed = !(news.granted.is_empty() && news.completed.is_empty());
         if (changed || turn.measured.is_none_or(|at| at.elapsed() > HEADROOM_LIFE))
-            && let Ok(room) = headroom(caller, &turn.queue).await
+            && let Ok(app) = caller.client.app(AppId(of.app)).await
+            && let Ok(room) = headroom(caller, &app.queue).await
         {
-            (turn.last.headroom, turn.measured) =
-                (resources::to_yarn(Some(&room)), Some(Instant::now()));
+            turn.last.headroom = resources::to_yarn(Some(&room));
+            (turn.priority, turn.measured) = (app.priority, Some(Instant::now()));
         }
         turn.last = Allocated {
             response_id: next(request.response_id),
@@ -309,8 +304,7 @@ impl Line {
 async fn headroom(caller: &Caller, queue: &str) -> Result<Resources, Fault> {
     let (root, own) = tokio::join!(caller.client.queue("root"), caller.client.queue(queue));
     let mut room = Resources::new(u64::MAX, u64::MAX);
-    // The app may have been moved, and its old queue removed.
-    for queue in [root?].into_iter().chain(own.ok()) {
+    for queue in [root?, own?] {
         let (maximum, used) = (queue.maximum.unwrap_or_default(), queue.used.unwrap_or_default());
         room.memory_mib = room.memory_mib.min(maximum.memory_mib.saturating_sub(used.memory_mib));
         room.cpu_millis = room.cpu_millis.min(maximum.cpu_millis.saturating_sub(used.cpu_millis));
