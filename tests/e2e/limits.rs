@@ -23,6 +23,13 @@ fn a_memory_hog_dies_in_monitor_mode() {
     assert_a_hog_dies(&cluster, "MONITOR");
 }
 
+/// So many start at once that some wait for a CPU in mid-exec.
+#[test]
+fn a_starting_task_is_not_charged_the_launchers_memory() {
+    let cluster = crate::clew().dev("--node-cpus 11 --node-memory 9G");
+    cluster.run("run --tasks 1000 --cpus 0.01 --memory 8M -- sleep 1").ok();
+}
+
 #[test]
 fn memory_grows_until_the_task_fits_or_may_have_no_more() {
     let cluster = cluster(1);

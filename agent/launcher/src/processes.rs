@@ -2,13 +2,20 @@
 
 use clew_proto::v1::Usage;
 use nix::{time::ClockId, unistd::Pid};
-use procfs::process::{Process, Status};
+use procfs::process::{Process, StatFlags, Status};
 
 use crate::sys;
 
 pub struct Measurement {
     pub usage: Usage,
     pub threads: u64,
+}
+
+/// The kernel wakes the parent of a vfork just before exec replaces the child's memory. Until then,
+/// which on a busy node can be long, the child shows the parent's as its own.
+pub fn is_still_starting(pid: Pid) -> bool {
+    let stat = Process::new(pid.as_raw()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
 }
 
 /// The CPU time of those that still exist. It takes no file, and changes whenever one has run.

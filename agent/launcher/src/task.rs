@@ -17,6 +17,7 @@ use crate::{
     log::Log,
     monitor::{DUTY, TICK},
     output::Output,
+    processes,
     program::Invocation,
     runner::Runner,
     sys::{self, Child, Plan, SpawnError},
@@ -196,7 +197,11 @@ impl<'a> Life<'a> {
 
     fn keep_time(&mut self, now: Instant) {
         if self.enrol_at.take_if(|at| *at <= now).is_some() {
-            self.runner.node.monitor.watch(self.watched);
+            if processes::is_still_starting(self.child.pid) {
+                self.enrol_at = Some(now + TICK);
+            } else {
+                self.runner.node.monitor.watch(self.watched);
+            }
         }
         // Here and not in the monitor, so that a huge tree delays only the task that made it.
         if self.measure_at.take_if(|at| *at <= now).is_some() {

@@ -70,7 +70,7 @@ struct Shared<'a> {
     failure: Cell<Option<SpawnError>>,
 }
 
-/// Returns once the program has replaced the child.
+/// Returns once the child's exec can no longer return.
 pub fn spawn(plan: &Plan<'_>) -> Result<Child, SpawnError> {
     let pointers = |all: &[&CStr]| all.iter().map(|s| s.as_ptr()).chain([ptr::null()]).collect();
     let (argv, env) = (pointers(plan.argv), pointers(plan.env));
