@@ -31,6 +31,7 @@ pub fn rate() {
     };
     let [ours, printing] = ["", ", printing a line"].map(|how| format!("clew{how}, {many} tasks"));
     for _ in 0..rounds(3) {
+        nix::unistd::sync();
         table.add("the kernel, with a cgroup each", floor::rate(c"/bin/true", many));
         table.add(&printing, rate(&*peers[0], many, PRINTING));
         for peer in &peers {

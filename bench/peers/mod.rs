@@ -62,8 +62,9 @@ pub fn warm_up(peer: &dyn Peer) {
     peer.rest(true);
 }
 
-/// Lets a resting peer do some work.
+/// Lets a resting peer do some work, once the disk has taken what the last one wrote.
 pub fn turn<T>(peer: &dyn Peer, work: impl FnOnce() -> T) -> T {
+    nix::unistd::sync();
     peer.rest(false);
     let result = work();
     peer.rest(true);
